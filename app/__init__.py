@@ -1,0 +1,1 @@
+"""Corral's implementation. Private: outside code imports `corral`."""

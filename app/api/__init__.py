@@ -1,0 +1,1 @@
+"""Routers and wire schemas."""

@@ -1,0 +1,1 @@
+"""Google's API conventions, shared by every API that follows them."""

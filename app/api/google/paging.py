@@ -1,0 +1,92 @@
+"""`pageSize`, `pageToken`, `filter` and `orderBy`."""
+
+import base64
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Query, Response
+
+from app.api.google.routing import Call
+from app.api.google.wire import Json, Message, reply
+from app.domain.queries import Fields, ListQuery, Page, bad_page_token, read_filter, read_order
+from app.domain.validation import check_text
+
+Item = TypeVar("Item")
+
+_CHECKSUM_SIZE = 6
+
+PageSize = Annotated[int, Query(alias="pageSize", ge=0, description="0 picks the default; too many is capped.")]
+PageToken = Annotated[str, Query(alias="pageToken", description="The previous page's `nextPageToken`.")]
+
+
+class Listed(Message):
+    next_page_token: str | None = None
+    """Absent on the last page."""
+
+
+@dataclass(frozen=True)
+class ListRequest:
+    size: int
+    most: int
+    token: str
+    path: str
+    filter: str = ""
+    order_by: str = ""
+
+    def query(self, fields: Fields | None = None, default_size: int | None = None) -> ListQuery:
+        return ListQuery(
+            min(self.size or default_size or self.most, self.most),
+            read_filter(self.filter, fields or {}),
+            read_order(self.order_by, fields or {}),
+            self._resume() if self.token else None,
+        )
+
+    def reply(self, key: str, page: Page[Item], render: Callable[[Item], Json]) -> Response:
+        message: Json = {key: [render(item) for item in page.items]}
+        if page.resume is not None:
+            payload = json.dumps(page.resume, separators=(",", ":")).encode()
+            message["nextPageToken"] = base64.urlsafe_b64encode(self._checksum(payload) + payload).decode().rstrip("=")
+        return reply(message)
+
+    def _checksum(self, payload: bytes) -> bytes:
+        """Ties a token to its list, filter and order."""
+        return hashlib.sha256(json.dumps([self.path, self.filter, self.order_by]).encode() + payload).digest()[
+            :_CHECKSUM_SIZE
+        ]
+
+    def _resume(self) -> Sequence[Any]:
+        try:
+            raw = base64.b64decode(self.token + "=" * (-len(self.token) % 4), b"-_", validate=True)
+            checksum, payload = raw[:_CHECKSUM_SIZE], raw[_CHECKSUM_SIZE:]
+            values = json.loads(payload) if checksum == self._checksum(payload) else None
+        except (ValueError, RecursionError):
+            values = None
+        if not isinstance(values, list) or not all(map(_is_storable, values)):
+            raise bad_page_token()
+        return values
+
+
+def _is_storable(value: Any) -> bool:
+    return (isinstance(value, int) and abs(value) < 2**63) or (isinstance(value, str) and not check_text(value))
+
+
+async def _paged(call: Call, page_size: PageSize = 0, page_token: PageToken = "") -> ListRequest:
+    return ListRequest(page_size, call.services.settings.limits.page_size, page_token, call.scope["path"])
+
+
+async def _searched(
+    call: Call,
+    page_size: PageSize = 0,
+    page_token: PageToken = "",
+    filter: Annotated[str, Query(description='Such as `state = RUNNING AND labels.team = "vision"`.')] = "",
+    order_by: Annotated[str, Query(alias="orderBy", description="Fields, each with an optional ` desc`.")] = "",
+) -> ListRequest:
+    return dataclasses.replace(await _paged(call, page_size, page_token), filter=filter, order_by=order_by)
+
+
+Paged = Annotated[ListRequest, Depends(_paged)]
+Searched = Annotated[ListRequest, Depends(_searched)]

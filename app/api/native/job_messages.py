@@ -1,0 +1,211 @@
+"""The messages of jobs, their tasks and their logs."""
+
+import re
+import signal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, StringConstraints
+
+from app.api.google.paging import Listed
+from app.api.google.wire import Message, RequestId, Time
+from app.domain.environment import DEVICE_VARIABLES, TASK_VARIABLES
+from app.domain.errors import quoted, suggestion
+from app.domain.filters import parse_filter
+from app.domain.jobs import MAX_PRIORITY, EndReason
+from app.domain.states import JobState, TaskState
+from app.domain.tasks import Stream
+from app.domain.validation import Duration, Integer, Number, Size
+from app.scheduler.explain import WaitReason
+
+_JOB_TYPES = "COMMAND EXPERIMENT EXTERNAL GENERIC CHECKPOINT_GC SHELL NOTEBOOK TENSORBOARD".split()  # noqa: SIM905
+_STOP_SIGNALS = [each.name for each in signal.Signals if each.name not in ("SIGSTOP", "SIGCONT")]
+
+
+def _command(value: Any) -> str | list[str]:
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        if value and value[0].strip():
+            return value
+    elif not isinstance(value, str):
+        raise ValueError("should be a list of strings, run as it is, or one string for the shell")
+    elif value.strip():
+        return value
+    raise ValueError("should not be empty")
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError("a variable's name should not be empty or hold '='")
+    return name
+
+
+def _own_variable_name(name: str) -> str:
+    if name in TASK_VARIABLES or name in DEVICE_VARIABLES:
+        raise ValueError("is set by Corral; leave it out")
+    return _variable_name(name)
+
+
+def _label_key(key: str) -> str:
+    if not re.fullmatch(r"\w[\w./-]{0,62}", key, re.ASCII):
+        raise ValueError("a label's key should be up to 63 letters, digits, '_', '.', '/' and '-'")
+    return key
+
+
+def _absolute_path(path: str) -> str:
+    if path and not path.startswith("/"):
+        raise ValueError(f"{quoted(path)} should be an absolute path")
+    return path
+
+
+def _device_filter(text: str) -> str:
+    parse_filter(text)
+    return text.strip()
+
+
+def _one_of(choices: list[str], prefix: str) -> BeforeValidator:
+    def choose(value: Any) -> str:
+        word = str(value).upper().removeprefix(prefix)
+        for choice in (word, prefix + word):
+            if choice in choices:
+                return choice
+        raise ValueError(f"cannot be {quoted(str(value))}; {suggestion(word, choices)}")
+
+    return BeforeValidator(choose)
+
+
+Name = Annotated[str, StringConstraints(max_length=256)]
+Variables = dict[Annotated[str, AfterValidator(_own_variable_name)], str]
+Attempt = Annotated[Integer, Field(ge=1, lt=2**31)]
+Offset = Annotated[Integer, Field(ge=0, lt=2**62)]
+
+
+class Resources(Message):
+    """For each task."""
+
+    slots: Integer = Field(1, ge=0, lt=2**31)
+    """GPUs, TPU chips or, on hosts with neither, CPU cores."""
+    cpus: Number = Field(0, ge=0, lt=2**31)
+    """Counted for placement, not enforced."""
+    memory: Size | None = None
+    """Counted for placement, not enforced."""
+    model: Name = ""
+    """A part of the device's name, in any letter case."""
+    filter: Annotated[str, AfterValidator(_device_filter)] = ""
+    """A test of the device's attributes, such as `memory >= 40Gi`."""
+
+
+class JobSettings(Message):
+    command: Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[str])]
+    """A list is run as it is, a string by /bin/sh."""
+    display_name: Name = ""
+    working_directory: Annotated[str, StringConstraints(max_length=4096), AfterValidator(_absolute_path)] = ""
+    """By default the job's output folder or, on a node, the worker's home."""
+    pool: Name = ""
+    resources: Resources = Resources()
+    replicas: Integer = Field(1, ge=1, lt=2**31)
+    """Copies of the task. They form a gang: all start or none does, and one failure stops the rest."""
+    hosts: list[Name] = Field(default_factory=list, max_length=4096)
+    """Limits placement to these hosts."""
+    node: Annotated[str, StringConstraints(max_length=512)] = ""
+    """Runs one task on each worker of this node, on its devices."""
+    type: Annotated[str, _one_of(_JOB_TYPES, "TYPE_")] = Field("COMMAND", json_schema_extra={"enum": [*_JOB_TYPES]})
+    """Recorded only."""
+    priority: Integer = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+    weight: Number = Field(1, gt=0)
+    """Recorded only."""
+    preemptible: StrictBool = False
+    """Recorded only."""
+    requeue: StrictBool = True
+    """Whether it is queued again, twice at most and without spending a retry, if it is lost."""
+    time_limit: Annotated[Duration, Field(gt=0)] | None = None
+    """For each attempt."""
+    max_retries: Integer = Field(0, ge=0, le=1000)
+    stop_signal: Annotated[str, _one_of(_STOP_SIGNALS, "SIG")] = "SIGTERM"
+    grace_period: Duration | None = None
+    """Between the stop signal and SIGKILL. 30s by default."""
+    env: Variables = Field(default_factory=dict)
+    labels: dict[Annotated[str, AfterValidator(_label_key)], Name] = Field(default_factory=dict, max_length=64)
+    request_id: RequestId = ""
+    """A repeat with the same id returns the first job."""
+
+
+class JobSubmission(JobSettings):
+    secrets: Variables = Field(default_factory=dict, json_schema_extra={"writeOnly": True})
+    """Variables that are encrypted at rest and never shown again."""
+    inherited_env: dict[Annotated[str, AfterValidator(_variable_name)], str] = Field(
+        default_factory=dict, json_schema_extra={"writeOnly": True}
+    )
+    """The submitter's environment. Kept like `secrets`; every other source of variables overrides it."""
+
+
+class JobError(Message):
+    reason: EndReason
+    message: str
+
+
+class Waiting(Message):
+    reason: WaitReason
+    message: str
+    blocked_by: list[str]
+    """Resource names."""
+    jobs_ahead: int
+
+
+class Job(JobSettings):
+    name: str
+    id: str
+    account: str
+    state: JobState
+    attempt: int
+    secret_names: list[str]
+    exit_code: int | None = None
+    """Of the task that decided the outcome; 128 plus the number of a signal that ended it."""
+    error: JobError | None = None
+    waiting: Waiting | None = None
+    progress: float | None = None
+    create_time: Time
+    start_time: Time | None = None
+    end_time: Time | None = None
+
+
+class ListJobsResponse(Listed):
+    jobs: list[Job]
+
+
+class Task(Message):
+    id: str
+    """The same in every attempt."""
+    role: str
+    rank: int
+    attempt: int
+    host: str
+    device_ids: list[str]
+    port: int | None = None
+    state: TaskState
+    exit_code: int | None = None
+    message: str | None = None
+    attributes: dict[str, str] | None = None
+    """What it wrote to /v1/self/attributes, by `namespace/key`."""
+    start_time: Time | None = None
+    end_time: Time | None = None
+
+
+class ListTasksResponse(Listed):
+    tasks: list[Task]
+
+
+class LogPosition(Message):
+    attempt: Attempt
+    task: Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}$")]
+    stream: Stream
+    offset: Offset
+
+
+class StreamLogsRequest(Message):
+    task: str | None = None
+    attempt: Attempt | None = None
+    first_attempt: Attempt | None = None
+    """Read this attempt and every later one."""
+    stream: Stream | None = None
+    follow: StrictBool = False
+    positions: list[LogPosition] = Field(default_factory=list)
+    """Where an earlier stream left off."""

@@ -1,0 +1,55 @@
+"""Routes that a task calls about itself, with its own token."""
+
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
+
+from app.api.google.bodies import decode_text, read_body
+from app.api.google.routing import Call, api_router
+from app.api.google.wire import Empty, reply
+from app.domain.errors import InvalidArgument
+from app.domain.validation import check_text
+from app.services.guests import MAX_VALUE_SIZE
+
+router = api_router("/v1/self", "A task's own")
+
+_ATTRIBUTE = "/attributes/{namespace}/{key}"
+_BARE_VALUE = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
+
+
+@router.put("/progress", response_model=Empty, openapi_extra=_BARE_VALUE)
+async def set_progress(call: Call) -> Response:
+    """The body is a number from 0 to 1."""
+    try:
+        progress = float(await _bare_value(call))
+    except ValueError:
+        progress = -1
+    if not 0 <= progress <= 1:
+        raise InvalidArgument("should be a bare number from 0 to 1, such as 0.25", field="body")
+    await call.services.guests.set_progress(call.caller, progress)
+    return reply({})
+
+
+@router.put(_ATTRIBUTE, response_model=Empty, openapi_extra=_BARE_VALUE)
+async def set_attribute(call: Call, namespace: str, key: str) -> Response:
+    """The body is the value. A node's show as its guest attributes, and a job's in its tasks."""
+    await call.services.guests.set_attribute(call.caller, namespace, key, await _bare_value(call))
+    return reply({})
+
+
+@router.get(_ATTRIBUTE, response_class=PlainTextResponse)
+async def get_attribute(call: Call, namespace: str, key: str) -> Response:
+    value = await call.services.guests.get_attribute(call.caller, namespace, key)
+    return PlainTextResponse(value, headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.delete(_ATTRIBUTE, response_model=Empty)
+async def delete_attribute(call: Call, namespace: str, key: str) -> Response:
+    await call.services.guests.set_attribute(call.caller, namespace, key, None)
+    return reply({})
+
+
+async def _bare_value(call: Call) -> str:
+    text = decode_text(await read_body(call, MAX_VALUE_SIZE, "the limit of one value"))
+    if problem := check_text(text):
+        raise InvalidArgument(problem, field="body")
+    return text

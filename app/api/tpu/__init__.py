@@ -1,0 +1,1 @@
+"""The Cloud TPU API, under /v2alpha1 and /v2."""

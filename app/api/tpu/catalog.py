@@ -1,0 +1,115 @@
+"""Routes for what there is to choose from: locations, accelerator types and runtime versions."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+
+from app.api.google.paging import ListRequest, Searched
+from app.api.google.routing import Call
+from app.api.google.wire import Json, reply
+from app.api.tpu import messages
+from app.domain.errors import NotFound, quoted, suggestion
+from app.domain.names import ANY
+from app.domain.queries import FieldType, page_of
+from app.services.access import authorize_project
+
+_TEXT = FieldType.TEXT
+
+
+def add_routes(router: APIRouter) -> None:
+    one = "/locations/{location}"
+
+    @router.get("/locations", response_model=messages.ListLocationsResponse)
+    async def list_locations(
+        call: Call,
+        project: str,
+        listing: Searched,
+        extra: Annotated[str, Query(alias="extraLocationTypes", description="No effect.")] = "",
+    ) -> Response:
+        """Each pool is a location."""
+        items = [_location(call, project, pool) for pool in _pools(call, project, ANY)]
+        query = listing.query({"name": _TEXT, "locationId": _TEXT, "displayName": _TEXT, "labels": FieldType.MAP})
+        return listing.reply("locations", page_of(items, query, dict), dict)
+
+    @router.get(one, response_model=messages.Location)
+    async def get_location(call: Call, project: str, location: str) -> Response:
+        return reply(_location(call, project, _pool(call, project, location)))
+
+    @router.post(one + ":generateServiceIdentity", response_model=messages.GenerateServiceIdentityResponse)
+    async def generate_service_identity(
+        call: Call, project: str, location: str, body: messages.GenerateServiceIdentityRequest | None = None
+    ) -> Response:
+        """The project's own account. Always the same one."""
+        _pools(call, project, location)
+        return reply({"identity": {"email": await call.services.access.service_identity(call.caller, project)}})
+
+    @router.get(one + "/acceleratorTypes", response_model=messages.ListAcceleratorTypesResponse)
+    async def list_accelerator_types(call: Call, project: str, location: str, listing: Searched) -> Response:
+        """Every type that the location's hosts could hold."""
+        items = [item for pool in _pools(call, project, location) for item in _accelerator_types(call, project, pool)]
+        return _page(listing, "acceleratorTypes", "type", items)
+
+    @router.get(one + "/acceleratorTypes/{acceleratorType}", response_model=messages.AcceleratorType)
+    async def get_accelerator_type(
+        call: Call, project: str, location: str, name: Annotated[str, Path(alias="acceleratorType")]
+    ) -> Response:
+        items = {item["type"]: item for item in _accelerator_types(call, project, _pool(call, project, location))}
+        if name not in items:
+            raise NotFound(f"Location {location} has no accelerator type {quoted(name)}; {suggestion(name, items)}")
+        return reply(items[name])
+
+    @router.get(one + "/runtimeVersions", response_model=messages.ListRuntimeVersionsResponse)
+    async def list_runtime_versions(call: Call, project: str, location: str, listing: Searched) -> Response:
+        """The configured versions and their aliases."""
+        names = call.services.settings.runtime_names()
+        items = [_runtime_version(project, pool, name) for pool in _pools(call, project, location) for name in names]
+        return _page(listing, "runtimeVersions", "version", items)
+
+    @router.get(one + "/runtimeVersions/{runtimeVersion}", response_model=messages.RuntimeVersion)
+    async def get_runtime_version(
+        call: Call, project: str, location: str, name: Annotated[str, Path(alias="runtimeVersion")]
+    ) -> Response:
+        pool, settings = _pool(call, project, location), call.services.settings
+        if settings.runtime(name) is None:
+            raise NotFound(f"There is no runtime version {quoted(name)}; {suggestion(name, settings.runtime_names())}")
+        return reply(_runtime_version(project, pool, name))
+
+
+def _pool(call: Call, project: str, location: str) -> str:
+    authorize_project(call.caller, project)
+    return call.services.fleet.hosts_in(location)[0].pool
+
+
+def _pools(call: Call, project: str, location: str) -> list[str]:
+    authorize_project(call.caller, project)
+    return call.services.fleet.pool_names() if location == ANY else [_pool(call, project, location)]
+
+
+def _page(listing: ListRequest, key: str, field: str, items: Sequence[Json]) -> Response:
+    return listing.reply(key, page_of(items, listing.query({"name": _TEXT, field: _TEXT}), dict), dict)
+
+
+def _location(call: Call, project: str, pool: str) -> Json:
+    simulated = any(host.simulated for host in call.services.fleet.hosts_in(pool))
+    return {
+        "name": f"projects/{project}/locations/{pool}",
+        "locationId": pool,
+        "displayName": f"{pool} (simulated)" if simulated else pool,
+        "labels": {"simulated": "true"} if simulated else {},
+    }
+
+
+def _accelerator_types(call: Call, project: str, pool: str) -> list[Json]:
+    return [
+        {
+            "name": f"projects/{project}/locations/{pool}/acceleratorTypes/{name}",
+            "type": name,
+            "acceleratorConfigs": [each.config] if each.config else [],
+        }
+        for name, each in call.services.fleet.accelerator_types(pool).items()
+    ]
+
+
+def _runtime_version(project: str, pool: str, name: str) -> Json:
+    return {"name": f"projects/{project}/locations/{pool}/runtimeVersions/{name}", "version": name}

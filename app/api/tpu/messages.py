@@ -1,0 +1,329 @@
+"""The Cloud TPU API's messages, for both versions."""
+
+import ipaddress
+import re
+import unicodedata
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, StrictBool, StringConstraints, WithJsonSchema
+
+from app.api.google.paging import Listed
+from app.api.google.wire import Message, Time, enum_schema, proto_enum
+from app.domain.errors import quoted
+from app.domain.validation import Integer
+
+MAX_LABELS = 64
+ENUMS = {
+    "Node.State": {
+        "STATE_UNSPECIFIED": 0,
+        "CREATING": 1,
+        "READY": 2,
+        "RESTARTING": 3,
+        "REIMAGING": 4,
+        "DELETING": 5,
+        "REPAIRING": 6,
+        "STOPPED": 8,
+        "STOPPING": 9,
+        "STARTING": 10,
+        "PREEMPTED": 11,
+        "TERMINATED": 12,
+        "HIDING": 13,
+        "HIDDEN": 14,
+        "UNHIDING": 15,
+        "UNKNOWN": 16,
+    },
+    "Node.Health": {
+        "HEALTH_UNSPECIFIED": 0,
+        "HEALTHY": 1,
+        "TIMEOUT": 3,
+        "UNHEALTHY_TENSORFLOW": 4,
+        "UNHEALTHY_MAINTENANCE": 5,
+    },
+    "Node.ApiVersion": {"API_VERSION_UNSPECIFIED": 0, "V1_ALPHA1": 1, "V1": 2, "V2_ALPHA1": 3, "V2": 4},
+    "AttachedDisk.DiskMode": {"DISK_MODE_UNSPECIFIED": 0, "READ_WRITE": 1, "READ_ONLY": 2},
+    "AcceleratorConfig.Type": {"TYPE_UNSPECIFIED": 0, "V2": 2, "V3": 4, "V4": 7, "V5LITE_POD": 9, "V5P": 10, "V6E": 11},
+    "Symptom.SymptomType": {
+        "SYMPTOM_TYPE_UNSPECIFIED": 0,
+        "LOW_MEMORY": 1,
+        "OUT_OF_MEMORY": 2,
+        "EXECUTE_TIMED_OUT": 3,
+        "MESH_BUILD_FAIL": 4,
+        "HBM_OUT_OF_MEMORY": 5,
+        "PROJECT_ABUSE": 6,
+    },
+}
+
+State = Annotated[str, proto_enum(ENUMS["Node.State"]), enum_schema(ENUMS["Node.State"])]
+Health = Annotated[str, proto_enum(ENUMS["Node.Health"]), enum_schema(ENUMS["Node.Health"])]
+ApiVersion = Annotated[str, proto_enum(ENUMS["Node.ApiVersion"]), enum_schema(ENUMS["Node.ApiVersion"])]
+DiskMode = Annotated[str, proto_enum(ENUMS["AttachedDisk.DiskMode"]), enum_schema(ENUMS["AttachedDisk.DiskMode"])]
+Generation = Annotated[str, proto_enum(ENUMS["AcceleratorConfig.Type"]), enum_schema(ENUMS["AcceleratorConfig.Type"])]
+SymptomType = Annotated[str, proto_enum(ENUMS["Symptom.SymptomType"]), enum_schema(ENUMS["Symptom.SymptomType"])]
+
+
+def _rule(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{quoted(text)} should be {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _label_value(text: str) -> str:
+    if len(text) > 63 or any(c not in "_-" and unicodedata.category(c) not in ("Ll", "Lo", "Nd") for c in text):
+        raise ValueError("should be up to 63 lowercase letters, digits, '_' and '-'")
+    return text
+
+
+def _label_key(text: str) -> str:
+    if not text[:1].isalpha():
+        raise ValueError("a label's key should start with a lowercase letter")
+    return _label_value(text)
+
+
+def _cidr_block(text: str) -> str:
+    try:
+        if not text or str(ipaddress.IPv4Network(text)) == text.partition("/")[0] + "/29" == text:
+            return text
+    except ValueError:
+        pass
+    raise ValueError(f"{quoted(text)} should be an IPv4 /29 block that starts at a multiple of 8, such as 10.0.0.8/29")
+
+
+Line = Annotated[str, StringConstraints(max_length=512)]
+NetworkName = Annotated[Line, _rule(r"[\w./:-]*", "a network's name or path")]
+Tag = Annotated[str, _rule(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 lowercase letters, digits and inner hyphens")]
+Labels = dict[Annotated[str, AfterValidator(_label_key)], Annotated[str, AfterValidator(_label_value)]]
+Metadata = dict[
+    Annotated[str, _rule(r"[\w.-]{1,128}", "up to 128 letters, digits, '_', '.' and '-'")],
+    Annotated[str, StringConstraints(max_length=256 * 1024)],
+]
+
+
+class AcceleratorConfig(Message):
+    type: Generation | None = None
+    topology: Line | None = None
+
+
+class AccessConfig(Message):
+    external_ip: str | None = None
+
+
+class NetworkEndpoint(Message):
+    ip_address: str | None = None
+    port: Integer | None = None
+    access_config: AccessConfig | None = None
+
+
+class NetworkConfig(Message):
+    """Recorded only, except that `enableExternalIps` shows each worker's address as its external one too."""
+
+    network: NetworkName | None = None
+    subnetwork: NetworkName | None = None
+    enable_external_ips: StrictBool | None = None
+    can_ip_forward: StrictBool | None = None
+    queue_count: Annotated[Integer, Field(ge=0, lt=2**31)] | None = None
+
+
+class ServiceAccount(Message):
+    """Recorded only."""
+
+    email: Annotated[Line, _rule(r"|default|[^@\s]+@[^@\s]+", "an email address")] | None = None
+    scope: list[Annotated[Line, _rule(r"\S+", "a scope's URL or name")]] | None = None
+
+
+class SchedulingConfig(Message):
+    """A preemptible or spot node is placed after everything else that waits. `reserved` is recorded only."""
+
+    preemptible: StrictBool | None = None
+    reserved: StrictBool | None = None
+    spot: StrictBool | None = None
+
+
+class ShieldedInstanceConfig(Message):
+    """Recorded only."""
+
+    enable_secure_boot: StrictBool | None = None
+
+
+class CustomerEncryptionKey(Message):
+    kms_key_name: Line | None = None
+
+
+class BootDiskConfig(Message):
+    """Recorded only."""
+
+    customer_encryption_key: CustomerEncryptionKey | None = None
+    enable_confidential_compute: StrictBool | None = None
+
+
+class AttachedDisk(Message):
+    """A named folder that outlives the node."""
+
+    source_disk: Line
+    """A name, or `projects/P/zones/Z/disks/NAME`."""
+    mode: DiskMode | None = None
+
+
+class Symptom(Message):
+    create_time: Time | None = None
+    symptom_type: SymptomType | None = None
+    details: str | None = None
+    worker_id: str | None = None
+
+
+def _output_only() -> Any:
+    """Clients send these back with the rest of a node, and they are ignored."""
+    return Field(None, exclude=True, json_schema_extra={"readOnly": True})
+
+
+class Node(Message):
+    description: Line | None = None
+    accelerator_type: Line | None = None
+    accelerator_config: AcceleratorConfig | None = None
+    runtime_version: Line | None = None
+    network_config: NetworkConfig | None = None
+    network_configs: list[NetworkConfig] | None = None
+    cidr_block: Annotated[str, AfterValidator(_cidr_block)] | None = None
+    service_account: ServiceAccount | None = None
+    scheduling_config: SchedulingConfig | None = None
+    labels: Labels | None = Field(None, max_length=MAX_LABELS)
+    metadata: Metadata | None = None
+    """`startup-script` and `shutdown-script` run on every worker. Other keys are recorded only."""
+    tags: list[Tag] | None = Field(None, max_length=64)
+    data_disks: list[AttachedDisk] | None = Field(None, max_length=128)
+    shielded_instance_config: ShieldedInstanceConfig | None = None
+    autocheckpoint_enabled: StrictBool | None = None
+    """Recorded only, and shown only by v2alpha1."""
+    boot_disk_config: BootDiskConfig | None = None
+    """Shown only by v2alpha1."""
+
+    name: str | None = _output_only()
+    id: Annotated[Integer, WithJsonSchema({"type": "string", "format": "int64"})] | None = _output_only()
+    state: State | None = _output_only()
+    health: Health | None = _output_only()
+    health_description: str | None = _output_only()
+    create_time: Time | None = _output_only()
+    network_endpoints: list[NetworkEndpoint] | None = _output_only()
+    api_version: ApiVersion | None = _output_only()
+    symptoms: list[Symptom] | None = _output_only()
+    queued_resource: str | None = _output_only()
+    multislice_node: StrictBool | None = _output_only()
+    upcoming_maintenance: dict[str, Any] | None = _output_only()
+
+
+class ListNodesResponse(Listed):
+    nodes: list[Node]
+
+
+class OperationMetadata(Message):
+    type_url: str = Field(alias="@type")
+    create_time: Time
+    end_time: Time | None = None
+    target: str
+    verb: str
+    status_detail: str | None = None
+    cancel_requested: bool
+    api_version: str
+
+
+class Status(Message):
+    code: int
+    """An RPC code: 8 for no capacity, 1 for a cancellation."""
+    message: str
+    details: list[dict[str, Any]]
+
+
+class OperationResult(Node):
+    """The node as the operation left it or, after a delete, `google.protobuf.Empty`."""
+
+    type_url: str = Field(alias="@type")
+
+
+class Operation(Message):
+    name: str
+    done: bool
+    metadata: OperationMetadata
+    response: OperationResult | None = None
+    error: Status | None = None
+
+
+class ListOperationsResponse(Listed):
+    operations: list[Operation]
+
+
+class Location(Message):
+    """A pool."""
+
+    name: str
+    location_id: str
+    display_name: str
+    labels: dict[str, str]
+
+
+class ListLocationsResponse(Listed):
+    locations: list[Location]
+
+
+class AcceleratorType(Message):
+    name: str
+    type: str
+    accelerator_configs: list[AcceleratorConfig]
+
+
+class ListAcceleratorTypesResponse(Listed):
+    accelerator_types: list[AcceleratorType]
+
+
+class RuntimeVersion(Message):
+    name: str
+    version: str
+
+
+class ListRuntimeVersionsResponse(Listed):
+    runtime_versions: list[RuntimeVersion]
+
+
+class NamedRequest(Message):
+    name: str | None = None
+    """Ignored: the path names the resource."""
+
+
+class GetGuestAttributesRequest(NamedRequest):
+    query_path: Line = ""
+    """Empty or `/` for all, `NAMESPACE/` or `NAMESPACE/KEY`."""
+    worker_ids: list[str] = Field(default_factory=list, max_length=4096)
+
+
+class GuestAttributesEntry(Message):
+    namespace: str
+    key: str
+    value: str
+
+
+class GuestAttributesValue(Message):
+    items: list[GuestAttributesEntry]
+
+
+class GuestAttributes(Message):
+    query_path: str
+    query_value: GuestAttributesValue
+
+
+class GetGuestAttributesResponse(Message):
+    guest_attributes: list[GuestAttributes]
+    """One for each worker asked for, in that order."""
+
+
+class GenerateServiceIdentityRequest(Message):
+    parent: str | None = None
+    """Ignored: the path names the parent."""
+
+
+class ServiceIdentity(Message):
+    email: str
+
+
+class GenerateServiceIdentityResponse(Message):
+    identity: ServiceIdentity

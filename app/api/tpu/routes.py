@@ -1,0 +1,20 @@
+"""Both versions of the API, from the same handlers."""
+
+from fastapi import APIRouter
+
+from app.api.google.routing import api_router
+from app.api.tpu import catalog, nodes, operations
+from app.api.tpu.views import VERSIONS
+
+
+def tpu_routers() -> list[APIRouter]:
+    routers = []
+    for version in VERSIONS:
+        router = api_router(
+            f"/{version}/projects/{{project}}", f"Cloud TPU {version}", "" if version == "v2" else "Alpha"
+        )
+        operations.add_routes(router, version)
+        nodes.add_routes(router, version)
+        catalog.add_routes(router)
+        routers.append(router)
+    return routers

@@ -1,0 +1,1 @@
+"""The `corral` command. Apart from `serve`, a plain HTTP client."""

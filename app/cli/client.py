@@ -1,0 +1,137 @@
+"""Finds the server and calls it."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from app.cli.output import note
+from app.data_folder import DataFolder, read_line
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+DEFAULT_PORT = 7470
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class CommandError(Exception):
+    pass
+
+
+class ServerAway(CommandError):
+    """Worth trying again."""
+
+
+def path(*parts: object) -> str:
+    return "".join("/" + quote(str(part), safe="", errors="surrogateescape") for part in parts)
+
+
+class Client:
+    def __init__(self) -> None:
+        self._folder = DataFolder.locate()
+        self._answered = False
+        url = self._url()
+        token = os.environ.get("CORRAL_TOKEN", "").strip() or self._local_token(url)
+        if not (token.isascii() and token.isprintable()):
+            raise CommandError("CORRAL_TOKEN holds characters that no token has")
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=httpx.Timeout(90, connect=10),
+            # A proxy is no way to a local server, and loading certificates would only slow a plain HTTP call.
+            trust_env=url.host not in _LOOPBACK,
+            verify=url.scheme == "https",
+        )
+
+    def call(self, method: str, route: str, body: Json | None = None, **query: Any) -> Json:
+        with self.stream(method, route, body, endless=False, **query) as response:
+            try:
+                answer: Json = json.loads(response.read())
+            except ValueError:
+                raise CommandError(f"{self._url()} is not a Corral server; check CORRAL_URL") from None
+        return answer
+
+    def items(self, route: str, key: str, most: int | None = None, **query: Any) -> list[Json]:
+        found: list[Json] = []
+        token = None
+        while True:
+            page = self.call("GET", route, pageSize=most - len(found) if most else 1000, pageToken=token, **query)
+            found += page[key]
+            if not (token := page.get("nextPageToken")) or len(found) == most:
+                return found
+
+    @contextlib.contextmanager
+    def stream(
+        self, method: str, route: str, body: Json | None = None, endless: bool = True, **query: Any
+    ) -> Iterator[httpx.Response]:
+        url = self._url()
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        try:
+            with self._http.stream(
+                method,
+                f"{str(url).rstrip('/')}{route}?{urlencode(given, errors='surrogateescape')}",
+                content=None if body is None else json.dumps(body),
+                timeout=httpx.Timeout(None, connect=10) if endless else self._http.timeout,
+            ) as response:
+                self._answered = True
+                if response.status_code != 200:
+                    raise _refusal(response)
+                yield response
+        except httpx.TransportError as error:
+            self._answered |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            hint = "check CORRAL_URL" if os.environ.get("CORRAL_URL") else "start one with `corral serve`"
+            raise ServerAway(f"cannot reach the server at {url} ({error or 'timed out'}); {hint}") from None
+
+    def persist(self, attempt: Callable[[], T], deadline: float = float("inf")) -> T:
+        """Rides out a restart of the server. A server that was never there is an error at once."""
+        pause, told = 0.1, False
+        while True:
+            try:
+                return attempt()
+            except ServerAway:
+                if not self._answered or time.monotonic() >= deadline:
+                    raise
+                if not told:
+                    note("lost the server; trying again until it is back")
+                time.sleep(pause)
+                pause, told = min(pause * 1.5, 2), True
+
+    def _url(self) -> httpx.URL:
+        """Read for each call, since a local server may come back on another port."""
+        text = os.environ.get("CORRAL_URL", "").strip() or self._read_local("url") or f"127.0.0.1:{DEFAULT_PORT}"
+        with contextlib.suppress(httpx.InvalidURL, UnicodeError):
+            url = httpx.URL(text if "://" in text else f"http://{text}")
+            if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
+                return url
+        raise CommandError(f"CORRAL_URL should look like http://HOST:{DEFAULT_PORT}, not {text!r}")
+
+    def _local_token(self, url: httpx.URL) -> str:
+        """The admin's token goes only to the server that wrote it."""
+        local = httpx.URL(self._read_local("url") or "")
+        same_host = url.host == local.host or (url.host in _LOOPBACK and local.host in _LOOPBACK)
+        if same_host and url.port == local.port and (token := self._read_local("token")):
+            return token
+        if os.environ.get("CORRAL_URL"):
+            raise CommandError(f"set CORRAL_TOKEN to a token for {url}")
+        raise CommandError(
+            f"found no server in {self._folder.path}; start one with `corral serve`, or set CORRAL_URL and CORRAL_TOKEN"
+        )
+
+    def _read_local(self, name: str) -> str | None:
+        try:
+            return read_line(getattr(self._folder, name))
+        except OSError:
+            return None
+
+
+def _refusal(response: httpx.Response) -> CommandError:
+    try:
+        message = json.loads(response.read())["error"]["message"]
+    except (ValueError, KeyError, TypeError):
+        message = f"{response.url.netloc.decode()} answered with HTTP status {response.status_code}; is it Corral?"
+    return ServerAway(message) if response.status_code in (502, 503, 504) else CommandError(message)

@@ -1,0 +1,186 @@
+"""Commands that look at jobs and act on them."""
+
+import shlex
+import time
+from collections.abc import Callable
+
+from app.cli.client import Client, CommandError, Json, ServerAway, path
+from app.cli.following import LogPrinter, exit_code, job_route, outcome, wait_for_end
+from app.cli.options import Commands, Options, add_command, add_json, add_project, seconds
+from app.cli.output import elapsed, note, pairs, print_fields, print_json, print_table, printable, short_name
+
+_UNFINISHED = "state = QUEUED OR state = RUNNING OR state = STOPPING"
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "queue", queue)
+    parser.add_argument("-a", "--all", action="store_true", help="include jobs that have ended, newest first")
+    parser.add_argument("--filter", help="such as 'labels.team = vision'")
+    parser.add_argument("--limit", type=int, metavar="N", help="200 by default; 0, the default with --json, for all")
+    add_project(parser, "-")
+    add_json(parser)
+
+    parser = add_command(commands, "show", show)
+    parser.add_argument("id")
+    add_json(parser)
+
+    parser = add_command(commands, "logs", logs)
+    parser.add_argument("id")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    parser.add_argument("--task", help="only this task")
+    parser.add_argument("--attempt", type=int, help="the latest by default")
+    parser.add_argument("--stream", choices=["stdout", "stderr"], help="both by default")
+
+    for name, command in (("cancel", cancel), ("retry", retry), ("delete", delete), ("wait", wait)):
+        parser = add_command(commands, name, command)
+        parser.add_argument("ids", nargs="+", metavar="ID")
+    parser.add_argument("--timeout", type=seconds, metavar="TIME", help="give up after this long, with exit code 124")
+
+
+def _route(job_id: str) -> str:
+    return path("v1", "projects", "-", "jobs", job_id.rpartition("/")[2] or "?")
+
+
+def queue(options: Options) -> None:
+    """List running and waiting jobs, and why they wait."""
+    terms = [f"({term})" for term in (None if options.all else _UNFINISHED, options.filter) if term]
+    most = (0 if options.json else 200) if options.limit is None else options.limit
+    jobs = Client().items(
+        path("v1", "projects", options.project, "jobs"),
+        "jobs",
+        most or None,
+        filter=" AND ".join(terms),
+        # By name, descending, the states come as STOPPING, RUNNING, QUEUED.
+        orderBy=None if options.all else "state desc, priority desc, id",
+    )
+    if options.json:
+        print_json({"jobs": jobs})
+    elif not jobs:
+        print("No jobs." if options.all or options.filter else "Nothing is running or waiting; --all lists past jobs.")
+    else:
+        header = ["ID", "STATE", "NAME", "POOL", "SLOTS", "PRIO", "TIME", "NOTE"]
+        print_table(header, [_row(job) for job in jobs])
+        if len(jobs) == most:
+            note(f"showing the first {most}; --limit 0 lists all")
+
+
+def _row(job: Json) -> list[object]:
+    name = job["displayName"] or _command(job)
+    age = elapsed(job.get("startTime") or job["createTime"], job.get("endTime"))
+    reason = job.get("waiting") or job.get("error") or {"message": _progress(job)}
+    name = name if len(name) <= 28 else name[:25] + "..."
+    return [job["id"], job["state"], name, job["pool"], _slots(job), job["priority"], age, reason["message"]]
+
+
+def _command(job: Json) -> str:
+    return job["command"] if isinstance(job["command"], str) else shlex.join(job["command"])
+
+
+def _slots(job: Json) -> str:
+    return (f"{job['replicas']}x" if job["replicas"] > 1 else "") + str(job["resources"]["slots"])
+
+
+def _progress(job: Json) -> str:
+    return f"{job['progress']:.0%}" if "progress" in job else ""
+
+
+def show(options: Options) -> None:
+    """Show one job and its tasks."""
+    client = Client()
+    job = client.call("GET", _route(options.id))
+    if options.json:
+        print_json(job)
+        return
+    waiting = job.get("waiting", {})
+    print_fields(
+        {
+            "Job": job["name"],
+            "Name": job["displayName"],
+            "State": job["state"],
+            "Waiting": waiting.get("message"),
+            "Blocked by": ", ".join(map(short_name, waiting.get("blockedBy", ()))),
+            "Jobs ahead": waiting.get("jobsAhead"),
+            "Error": job.get("error", {}).get("message"),
+            "Exit code": job.get("exitCode"),
+            "Progress": _progress(job),
+            "Attempt": job["attempt"],
+            "Command": _command(job),
+            "Folder": job.get("workingDirectory"),
+            "Pool": job["pool"],
+            "Node": job.get("node"),
+            "Resources": pairs({**job["resources"], "slots": _slots(job)}),
+            "Priority": job["priority"],
+            "Time limit": job.get("timeLimit"),
+            "Variables": pairs(job["env"]),
+            "Secrets": " ".join(job["secretNames"]),
+            "Labels": pairs(job["labels"]),
+            "Submitted": f"{job['createTime']} by {job['account']}",
+            "Started": job.get("startTime"),
+            "Ended": job.get("endTime"),
+        }
+    )
+    if tasks := client.items(job_route(job) + "/tasks", "tasks"):
+        print()
+        print_table(
+            ["ATTEMPT", "TASK", "STATE", "EXIT", "HOST", "DEVICES"],
+            [
+                [t["attempt"], t["id"], t["state"], t.get("exitCode", ""), t["host"], ",".join(t["deviceIds"])]
+                for t in tasks
+            ],
+        )
+
+
+def logs(options: Options) -> None:
+    """Print a job's output."""
+    client = Client()
+    job = client.call("GET", _route(options.id))
+    request = {"task": options.task, "attempt": options.attempt, "stream": options.stream, "follow": options.follow}
+    if options.follow and options.attempt is None:
+        request["firstAttempt"] = job["attempt"]
+    LogPrinter(client, job, request).run()
+
+
+def _for_each(options: Options, act: Callable[[Client, str], str]) -> int:
+    """One bad id does not keep the command from the others."""
+    client, code = Client(), 0
+    for job_id in options.ids:
+        try:
+            print(printable(act(client, _route(job_id))))
+        except ServerAway:
+            raise
+        except CommandError as error:
+            note(str(error))
+            code = 1
+    return code
+
+
+def cancel(options: Options) -> int:
+    """Cancel jobs."""
+    return _for_each(options, lambda client, route: outcome(client.call("POST", route + ":cancel")))
+
+
+def retry(options: Options) -> int:
+    """Queue failed or cancelled jobs again."""
+    return _for_each(options, lambda client, route: outcome(client.call("POST", route + ":retry")))
+
+
+def delete(options: Options) -> int:
+    """Forget jobs that have ended, with their logs and output folders."""
+
+    def forget(client: Client, route: str) -> str:
+        client.call("DELETE", route)
+        return f"{short_name(route)} deleted"
+
+    return _for_each(options, forget)
+
+
+def wait(options: Options) -> int:
+    """Wait for jobs to end, and exit with the code of the first that did not succeed."""
+    client = Client()
+    deadline = float("inf") if options.timeout is None else time.monotonic() + options.timeout
+    code = 0
+    for job in [client.call("GET", _route(job_id)) for job_id in options.ids]:
+        ended = wait_for_end(client, job, deadline)
+        print(printable(outcome(ended)), flush=True)
+        code = code or exit_code(ended)
+    return code

@@ -1,0 +1,67 @@
+"""Pieces of argument parsing that several commands share."""
+
+import argparse
+import codecs
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from app.cli.client import CommandError
+from app.domain.units import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = Any
+
+Options = argparse.Namespace
+
+
+def add_command(commands: Commands, name: str, run: Callable[[Options], int | None]) -> argparse.ArgumentParser:
+    """The function's docstring is the command's help."""
+    summary = (run.__doc__ or "").split("\n\n")[0]
+    parser = commands.add_parser(name, help=summary, description=run.__doc__, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the API's JSON")
+
+
+def add_project(parser: argparse.ArgumentParser, default: str = "default") -> None:
+    described = "all" if default == "-" else default
+    default = os.environ.get("CORRAL_PROJECT") or default
+    parser.add_argument("--project", default=default, help=f"by default CORRAL_PROJECT, or {described}")
+
+
+def seconds(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def duration(text: str) -> str:
+    return format_duration(seconds(text))
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} should be NAME=VALUE")
+    return name, value
+
+
+def read_text(path: str) -> str:
+    """A file that a person typed, on any system, or `-` for standard input."""
+    try:
+        raw = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CommandError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")

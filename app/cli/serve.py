@@ -1,0 +1,91 @@
+"""`corral serve`."""
+
+import argparse
+import os
+import shlex
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from app.cli.client import DEFAULT_PORT, CommandError
+from app.cli.options import Commands, Options, add_command
+from app.data_folder import DataFolder
+from app.domain.errors import CorralError, StartupError, counted
+
+if TYPE_CHECKING:
+    from app.domain.hosts import Host
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "serve", serve)
+
+    def flag(name: str, text: str, default: object = None, **extra: Any) -> None:
+        variable = "CORRAL_" + name.upper().replace("-", "_")
+        parser.add_argument(
+            f"--{name}", default=os.environ.get(variable) or default, help=f"{text} [{variable}]", **extra
+        )
+
+    flag("host", "the address to listen on; 127.0.0.1 by default", "127.0.0.1")
+    flag("port", f"{DEFAULT_PORT} by default; 0 picks a free one", DEFAULT_PORT, type=_port)
+    flag("data-dir", "holds the database, the token and logs; ~/.local/state/corral by default", metavar="DIR")
+    flag("database-url", "postgresql://...; SQLite in the data folder by default", metavar="URL")
+    flag("config", "corral.toml in the data folder by default", metavar="FILE")
+    parser.add_argument(
+        "--simulate",
+        action="append",
+        metavar="[Nx]TYPE[@POOL]",
+        help="simulated hosts in place of real devices, such as h100-8 or 4xv4-8@us-central2-b; "
+        "repeatable [CORRAL_SIMULATE, comma separated]",
+    )
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**16):
+        raise argparse.ArgumentTypeError(f"{text!r} should be a number from 0 to 65535")
+    return int(text)
+
+
+def serve(options: Options) -> None:
+    """Serve the APIs and run jobs on this machine's devices.
+
+    Running jobs go on when the server stops, and it finds them again when it starts."""
+    # Imported here so that the other commands start quickly.
+    from app import server
+    from app.devices.simulated import Simulation
+
+    folder = DataFolder.locate(options.data_dir)
+    simulate = options.simulate or os.environ.get("CORRAL_SIMULATE", "").replace(",", " ").split()
+    try:
+        config = Path(options.config).expanduser() if options.config else None
+        simulations = [Simulation.parse(text) for text in simulate]
+        server.serve(
+            server.ServerOptions(options.host, options.port, folder, options.database_url, config, simulations),
+            lambda serving: print(_banner(serving.url, serving.database, serving.hosts, folder), flush=True),
+        )
+    except (StartupError, CorralError) as error:
+        raise CommandError(str(error)) from None
+
+
+def _banner(url: str, database: str, hosts: "Sequence[Host]", folder: DataFolder) -> str:
+    devices: Counter[tuple[str, str]] = Counter()
+    for host in hosts:
+        for group in host.groups:
+            devices[host.pool, group.device_name] += len(group.devices)
+    found = "; ".join(f"{count} x {name} in pool {pool}" for (pool, name), count in devices.items())
+    route = f"{url}/v2alpha1/projects/default/locations/{hosts[0].pool}/acceleratorTypes"
+    lines = [
+        f"Corral is serving at {url}",
+        f"  Devices   {found}, on {counted(len(hosts), 'host')}",
+        f"  Database  {database}",
+        f"  Token     {folder.token}",
+        "",
+        "Try:",
+        f'  curl -H "Authorization: Bearer $(cat {shlex.quote(str(folder.token))})" {shlex.quote(route)}',
+    ]
+    if folder != DataFolder.default():
+        lines.append(f"  export CORRAL_DATA_DIR={shlex.quote(str(folder.path))}")
+    program = "corral" if shutil.which("corral") == sys.argv[0] else shlex.quote(os.path.abspath(sys.argv[0]))
+    return "\n".join([*lines, f"  {program} run -- echo hello"])

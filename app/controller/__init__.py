@@ -1,0 +1,1 @@
+"""The background worker: applies plans, advances operations and reconciles with the engine."""

@@ -1,0 +1,140 @@
+"""The one loop that writes allocations and starts and stops tasks. Commits and engine events wake it."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from app.controller import job_flow, node_flow
+from app.controller.launches import Launcher
+from app.controller.memory import Memory
+from app.controller.reports import apply_reports, reconcile
+from app.controller.step import Orders, Step
+from app.domain.errors import CorralError, Unavailable
+from app.domain.hosts import Host
+from app.domain.names import Ref
+from app.domain.states import TaskState
+from app.domain.tasks import Fault
+from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
+from app.scheduler.plan import schedule
+from app.store import nodes
+from app.store.database import Database
+from app.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+ACTOR = "corral"
+_PAUSE_AFTER_FAILURE = 0.5
+
+
+@dataclass
+class _Inbox:
+    """What has happened since the last step."""
+
+    due: set[Ref] = field(default_factory=set)
+    reports: dict[int, TaskReport] = field(default_factory=dict)
+    census: bool = False
+    """Whether `reports` covers every task that the engine knows."""
+
+
+class Controller:
+    def __init__(self, database: Database, engine: Engine, launcher: Launcher) -> None:
+        self._database = database
+        self._engine = engine
+        self._launcher = launcher
+        ports = launcher.settings.engine
+        self.memory = Memory(range(ports.first_port, ports.last_port + 1))
+        self._hosts: Sequence[Host] | None = None
+        self._inbox = _Inbox()
+        self._stale = True
+        self._wake = asyncio.Event()
+        database.subscribe(self)
+        engine.subscribe(self._on_engine_event)
+
+    def committed(self, actor: str, changed: set[Ref]) -> None:
+        if actor != ACTOR and (due := {ref for ref in changed if ref.kind in ("jobs", "nodes")}):
+            self._inbox.due |= due
+            self._wake.set()
+
+    def commit_in_doubt(self) -> None:
+        self._stale = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wake.wait()
+            if not await self.step():
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+                self._engine.request_census()
+
+    async def step(self) -> bool:
+        """One transaction, then the orders that follow from it. Returns whether it was committed."""
+        try:
+            orders = await self._database.write(ACTOR, self._decide)
+        except Exception as error:
+            # Memory has run ahead of the database. Both it and the inbox can be had again.
+            if not isinstance(error, Unavailable):
+                log.exception("The controller's step failed; it will start again from the database.")
+            self.commit_in_doubt()
+            return False
+        orders.send(self._engine)
+        return True
+
+    def _on_engine_event(self, event: EngineEvent) -> None:
+        match event:
+            case TaskReport():
+                self._inbox.reports[event.task_id] = event
+            case Census():
+                self._inbox.reports = {report.task_id: report for report in event.reports}
+                self._inbox.census = True
+            case HostsChanged():
+                self._hosts = event.hosts
+            case _:
+                return
+        self._wake.set()
+
+    def _decide(self, transaction: Transaction) -> Orders:
+        self._wake.clear()
+        inbox, self._inbox = self._inbox, _Inbox()
+        step = Step(transaction, self.memory, inbox.due)
+        if self._hosts is not None:
+            self.memory.set_hosts(self._hosts)
+            self._hosts = None
+        if self._stale:
+            self._stale = False
+            self.memory.reload(transaction.connection)
+            step.due.update(task.owner for task in self.memory.tasks.values())
+            step.due.update(Ref("nodes", node_id) for node_id in nodes.all_ids(transaction.connection))
+        apply_reports(step, inbox.reports.values())
+        if inbox.census:
+            reconcile(step, inbox.reports)
+        while True:
+            while step.due:
+                ref = step.due.pop()
+                (job_flow if ref.kind == "jobs" else node_flow).advance(step, ref)
+            self._follow_plan(step)
+            if not step.due:
+                self._launch(step)
+            if not step.due:
+                return step.orders
+
+    def _follow_plan(self, step: Step) -> None:
+        plan = schedule(self.memory.cluster, self.memory.queue)
+        self.memory.reserved = plan.reserved
+        for request, allocations in plan.starts:
+            self.memory.queue.discard(request.ref)
+            (job_flow if request.ref.kind == "jobs" else node_flow).start(step, request.ref, allocations)
+        for request, shortage in plan.refusals:
+            node_flow.refuse(step, request.ref, shortage)
+
+    def _launch(self, step: Step) -> None:
+        unlaunched, step.unlaunched = step.unlaunched, {}
+        for owner, tasks in unlaunched.items():
+            if not (starting := [task for task in tasks if task.state is TaskState.STARTING]):
+                continue
+            try:
+                step.orders.starts += self._launcher.launches(step.transaction.connection, owner, starting)
+            except CorralError as error:
+                failed = partial(TaskReport, end_time=step.transaction.now, fault=Fault.START_FAILED)
+                apply_reports(step, [failed(task.id, message=error.message) for task in starting])

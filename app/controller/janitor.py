@@ -1,0 +1,47 @@
+"""Removes the files of deleted jobs, nodes and disks, also those deleted just before a crash."""
+
+import asyncio
+import logging
+from functools import partial
+
+from app.controller.controller import ACTOR
+from app.domain.errors import Unavailable
+from app.domain.names import Ref
+from app.engines.interface import Engine
+from app.store import discards
+from app.store.database import Database
+
+log = logging.getLogger(__name__)
+
+
+class Janitor:
+    def __init__(self, database: Database, engine: Engine) -> None:
+        self._database = database
+        self._engine = engine
+        self._wake = asyncio.Event()
+        database.subscribe(self)
+
+    def committed(self, actor: str, changed: set[Ref]) -> None:
+        if discards.ADDED in changed:
+            self._wake.set()
+
+    def commit_in_doubt(self) -> None:
+        """What is missed now is removed with the next deletion, or at the next start."""
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            try:
+                for owner in await self._database.read(discards.pending):
+                    await self._remove(owner)
+            except Unavailable as error:
+                log.warning("Files of deleted resources are kept for now: %s", error)
+            await self._wake.wait()
+
+    async def _remove(self, owner: Ref) -> None:
+        try:
+            await self._engine.remove_files(owner)
+        except (OSError, RecursionError) as error:
+            log.warning("Cannot remove the files of %s: %s", owner, error)
+        else:
+            await self._database.write(ACTOR, partial(discards.done, owner=owner))

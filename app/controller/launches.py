@@ -1,0 +1,95 @@
+"""Works out what each new task runs, and with which variables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from app.domain.jobs import Job
+from app.domain.names import Ref
+from app.domain.nodes import Node
+from app.domain.settings import Settings
+from app.domain.tasks import Role, Task
+from app.engines.interface import Launch
+from app.store import jobs, nodes, tasks
+from app.vault import Vault
+
+
+@dataclass(frozen=True)
+class Launcher:
+    settings: Settings
+    vault: Vault
+    server_url: str
+
+    def launches(self, connection: Connection, owner: Ref, starting: Sequence[Task]) -> list[Launch]:
+        """Raises a CorralError if the tasks cannot be started."""
+        first = starting[0]
+        node = nodes.find(connection, first.node_id) if first.node_id else None
+        shared = self._node_variables(node) if node else {}
+        shared |= {"CORRAL_URL": self.server_url, "CORRAL_ATTEMPT": str(first.attempt), "CORRAL_WORLD_SIZE": "1"}
+        if first.allocation.port is not None:
+            gang = tasks.of_attempts(connection, owner, first.attempt, first.attempt)
+            peers = [f"{task.address}:{task.allocation.port}" for task in gang if task.role is not Role.SHUTDOWN]
+            shared |= {"CORRAL_PEERS": ",".join(peers), "CORRAL_WORLD_SIZE": str(len(peers))}
+        if owner.kind == "nodes":
+            assert node is not None
+            return [self._script_launch(node, task, shared) for task in starting]
+        job = jobs.find(connection, owner.id)
+        assert job is not None
+        return self._job_launches(connection, job, starting, shared)
+
+    def _job_launches(
+        self, connection: Connection, job: Job, starting: Sequence[Task], shared: dict[str, str]
+    ) -> list[Launch]:
+        spec, private = job.spec, self.vault.unseal(jobs.sealed_env(connection, job.id))
+        env = {**shared, **spec.env, **private.secrets, "CORRAL_JOB_ID": str(job.id)}
+        return [
+            Launch(
+                task.id,
+                job.ref,
+                task.rank,
+                task.allocation,
+                argv=["/bin/sh", "-c", spec.command] if isinstance(spec.command, str) else spec.command,
+                working_directory=spec.working_directory,
+                node=Ref("nodes", job.node_id) if job.node_id else None,
+                inherited_env=private.inherited,
+                env={**env, **self._task_variables(task)},
+                time_limit=spec.time_limit,
+                stop_signal=spec.stop_signal,
+                grace_period=spec.grace_period,
+            )
+            for task in starting
+        ]
+
+    def _script_launch(self, node: Node, task: Task, shared: dict[str, str]) -> Launch:
+        worker = task.role is Role.WORKER
+        return Launch(
+            task.id,
+            node.ref,
+            task.rank,
+            task.allocation,
+            script=node.script("startup-script" if worker else "shutdown-script"),
+            node=node.ref,
+            env={**shared, **self._task_variables(task)},
+            lasting=worker,
+            time_limit=None if worker else self.settings.nodes.shutdown_script_limit,
+            grace_period=self.settings.nodes.grace_period if worker else 0,
+        )
+
+    def _node_variables(self, node: Node) -> dict[str, str]:
+        runtime = self.settings.runtime(node.settings["runtimeVersion"])
+        variables = {**(runtime.env if runtime else {}), "CORRAL_NODE": node.name}
+        if node.accelerator.generation:
+            variables |= {"TPU_NAME": node.short_name, "TPU_ACCELERATOR_TYPE": node.accelerator.name}
+        return variables
+
+    def _task_variables(self, task: Task) -> dict[str, str]:
+        variables = {
+            "CORRAL_RANK": str(task.rank),
+            "CORRAL_HOST": task.allocation.host,
+            "CORRAL_DEVICES": ",".join(task.allocation.device_ids),
+            "CORRAL_TASK_TOKEN": self.vault.task_token(task.id),
+        }
+        if task.allocation.port is not None:
+            variables["CORRAL_PORT"] = str(task.allocation.port)
+        return variables

@@ -1,0 +1,193 @@
+"""Moves a node towards the state that it was asked for, and ends its operation on arrival.
+
+Each call looks at what is, not at what happened, so a restarted server carries on from wherever things stand.
+"""
+
+from collections.abc import Sequence
+
+from app.controller.step import Step
+from app.domain.errors import Code
+from app.domain.hosts import Allocation, Host, Shape, family_of
+from app.domain.jobs import MAX_PRIORITY, EndReason
+from app.domain.names import Ref
+from app.domain.nodes import Node, Operation, Verb
+from app.domain.states import JobState, NodeState, TaskState
+from app.domain.tasks import Fault, Role, Task
+from app.scheduler.queue import Request
+from app.store import disks, jobs, nodes, operations, tasks
+
+
+def advance(step: Step, ref: Ref) -> None:
+    step.memory.queue.discard(ref)
+    step.memory.cluster.lendable.pop(ref.id, None)
+    if flow := _NodeFlow.load(step, ref):
+        flow.advance()
+
+
+def start(step: Step, ref: Ref, allocations: Sequence[Allocation]) -> None:
+    step.due.add(ref)
+    if (flow := _NodeFlow.load(step, ref)) and flow.node.state.coming_up:
+        flow.take(allocations)
+
+
+def refuse(step: Step, ref: Ref, shortage: str) -> None:
+    step.due.add(ref)
+    if flow := _NodeFlow.load(step, ref):
+        message = f"No capacity for {flow.node.accelerator.name}. {shortage}"
+        flow.undo(Code.RESOURCE_EXHAUSTED, "NO_CAPACITY", message)
+
+
+class _NodeFlow:
+    def __init__(self, step: Step, node: Node, operation: Operation | None) -> None:
+        self.step = step
+        self.transaction = step.transaction
+        self.connection = step.transaction.connection
+        self.node = node
+        self.operation = operation
+
+    @classmethod
+    def load(cls, step: Step, ref: Ref) -> "_NodeFlow | None":
+        node = nodes.find(step.transaction.connection, ref.id)
+        return cls(step, node, operations.running_on(step.transaction.connection, ref.id)) if node else None
+
+    @property
+    def workers(self) -> list[Task]:
+        return [task for task in self.step.memory.tasks_of(self.node.ref) if task.role is Role.WORKER]
+
+    @property
+    def guests(self) -> list[Task]:
+        """The tasks that run on the workers' devices: a job's, and shutdown scripts."""
+        return [task for task in self.step.memory.tasks_of(self.node.ref) if task.borrows]
+
+    def advance(self) -> None:
+        node, operation = self.node, self.operation
+        if operation and operation.cancel_requested and operation.verb in (Verb.CREATE, Verb.START):
+            self.undo(Code.CANCELLED, "CANCELLED", f"The {operation.verb} was cancelled and has been undone.")
+        if node.state is NodeState.READY and (lost := next((w for w in self.workers if w.fault), None)):
+            description = f"Worker {lost.rank} was lost: {lost.message}."
+            nodes.move(
+                self.transaction, node, NodeState.RESTARTING, "LOST", description, health_description=description
+            )
+        if node.state.coming_up:
+            self._come_up()
+        if node.state is NodeState.READY:
+            self._serve()
+        elif node.state in (NodeState.STOPPING, NodeState.DELETING):
+            self._go_down()
+
+    def take(self, allocations: Sequence[Allocation]) -> None:
+        nodes.update(self.transaction, self.node, attempt=self.node.attempt + 1)
+        self.step.add_tasks(self.node, Role.WORKER, dict(enumerate(allocations)))
+        self._attach_disks()
+
+    def undo(self, code: Code, reason: str, message: str) -> None:
+        """Turns a node that is coming up around. A new one will be deleted, and any other stopped."""
+        if not self.node.state.coming_up:
+            return
+        if self.operation:
+            operations.doom(self.transaction, self.operation, code, reason, message)
+        state = NodeState.DELETING if self.node.state is NodeState.CREATING else NodeState.STOPPING
+        nodes.move(self.transaction, self.node, state, reason, message)
+
+    def _come_up(self) -> None:
+        if failed := next((worker for worker in self.workers if worker.fault is Fault.START_FAILED), None):
+            self.undo(Code.INTERNAL, "START_FAILED", f"Worker {failed.rank} could not start: {failed.message}.")
+            return
+        if any(worker.fault or not worker.state.wanted for worker in self.workers):
+            self._interrupt_jobs(EndReason.TASK_LOST, "Its node lost a worker.", (JobState.RUNNING,))
+            self._let_go("LOST")
+        if not self.workers:
+            self.step.memory.queue.put(self._request())
+        elif all(worker.state is TaskState.RUNNING for worker in self.workers):
+            nodes.move(self.transaction, self.node, NodeState.READY, "WORKERS_STARTED", health_description="")
+
+    def _serve(self) -> None:
+        if self.operation and self.operation.verb is Verb.UPDATE:
+            self._attach_disks()
+        self._finish_operation()
+        if not self.guests:
+            self.step.memory.cluster.lendable[self.node.id] = tuple(worker.allocation for worker in self.workers)
+
+    def _go_down(self) -> None:
+        node = self.node
+        how = "stopped" if node.state is NodeState.STOPPING else "deleted"
+        self._interrupt_jobs(EndReason.NODE_STOPPED, f"Its node, {node.short_name}, was {how}.", tuple(JobState))
+        if self.operation and self.operation.verb in (Verb.STOP, Verb.DELETE):
+            self._run_shutdown_scripts()
+        self._let_go("NODE_STOPPED")
+        if self.workers or self.guests:
+            return
+        if node.state is NodeState.STOPPING:
+            nodes.move(self.transaction, node, NodeState.STOPPED, "WORKERS_ENDED", health_description="")
+            self._finish_operation()
+        else:
+            if self.operation:
+                operations.finish(self.transaction, self.operation, None)
+            nodes.remove(self.transaction, node, "WORKERS_ENDED")
+
+    def _let_go(self, reason: str) -> None:
+        """Once the guests have gone, stops the workers; once those have gone, frees their devices."""
+        if self.guests:
+            return
+        self.step.stop(self.workers, reason)
+        if all(worker.state.ended for worker in self.workers):
+            for worker in self.workers:
+                self.step.release(worker)
+
+    def _run_shutdown_scripts(self) -> None:
+        running = {w.rank: w.allocation for w in self.workers if w.state is TaskState.RUNNING and not w.fault}
+        if not running or not self.node.script("shutdown-script"):
+            return
+        so_far = tasks.of_attempts(self.connection, self.node.ref, self.node.attempt, self.node.attempt)
+        if not any(task.role is Role.SHUTDOWN for task in so_far):
+            self.step.add_tasks(self.node, Role.SHUTDOWN, running)
+
+    def _interrupt_jobs(self, reason: EndReason, message: str, states: Sequence[JobState]) -> None:
+        for job in jobs.unfinished_on_node(self.connection, self.node.id):
+            if job.state in states and job.end_reason not in (reason, EndReason.CANCELLED):
+                jobs.interrupt(self.transaction, job, reason, message)
+                self.step.due.add(job.ref)
+
+    def _finish_operation(self) -> None:
+        if self.operation:
+            operations.finish(self.transaction, self.operation, nodes.view(self.connection, self.node))
+
+    def _attach_disks(self) -> None:
+        attached = [attachment.disk for attachment in disks.of_node(self.connection, self.node.id)]
+        host = self.step.memory.host(self.workers[0].allocation.host)
+        for disk in attached:
+            if disk.host is None and host is not None:
+                disks.settle(self.transaction, disk, host)
+        self.step.orders.disks[self.node.ref] = {disk.short_name: disk.ref for disk in attached}
+
+    def _request(self) -> Request:
+        node = self.node
+        # A node that lost its workers was promised its devices, so it waits for them ahead of everything else.
+        returning = node.state is NodeState.RESTARTING
+        shape = Shape(
+            node.pool,
+            node.workers,
+            node.slots,
+            family=node.family,
+            anchors=self._disk_hosts(),
+            ports=True,
+            immediate=not returning,
+        )
+        priority = MAX_PRIORITY + 1 if returning else -MAX_PRIORITY if node.preemptible else 0
+        asked = self.operation.create_time if self.operation else node.create_time
+        return Request(node.ref, node.name, node.account, shape, priority, asked)
+
+    def _disk_hosts(self) -> tuple[str, ...]:
+        """A node returns to the host of a disk that it writes. Otherwise any host that sees its disks will do."""
+        settled = [each for each in disks.of_node(self.connection, self.node.id) if each.disk.host is not None]
+        if not settled:
+            return ()
+        first = max(settled, key=lambda each: each.writable)
+        home = str(first.disk.host)
+        pool = [use.host for use in self.step.memory.cluster.in_pool(self.node.pool)]
+        if first.writable and any(host.name == home and self._suits(host) for host in pool):
+            return (home,)
+        return (home, *(host.name for host in pool if host.machine == first.disk.machine and host.name != home))
+
+    def _suits(self, host: Host) -> bool:
+        return any(family_of(g) == self.node.family and len(g.devices) >= self.node.slots for g in host.groups)

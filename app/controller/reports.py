@@ -1,0 +1,75 @@
+"""Stores what the engine says about tasks."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from app.controller import job_flow
+from app.controller.step import Step
+from app.domain.states import TaskState
+from app.domain.tasks import Fault, Role, Task
+from app.engines.interface import TaskReport
+from app.store import tasks
+
+
+def apply_reports(step: Step, reports: Iterable[TaskReport]) -> None:
+    # In the order of their exits, so that a gang is blamed on its first failure and not on an echo of it.
+    for report in sorted(reports, key=lambda report: report.exit_time or step.transaction.now):
+        task = step.memory.tasks.get(report.task_id)
+        if task is not None and not task.state.ended:
+            _apply(step, task, report)
+        elif report.end_time is None:
+            step.orders.stops.append(report.task_id)
+        if report.end_time is not None:
+            step.orders.forgets.append(report.task_id)
+
+
+def reconcile(step: Step, known: Mapping[int, TaskReport]) -> None:
+    """After a census: repeats the orders that were lost, and gives up the tasks that were."""
+    for task in list(step.memory.tasks.values()):
+        if task.state.ended:
+            continue
+        host = step.memory.host(task.allocation.host)
+        # After a reboot, a task that is not on record may have run all the same.
+        never_ran = task.start_time is None and host is not None and host.boot_id == task.boot_id
+        if task.id not in known and not never_ran:
+            lost = TaskReport(task.id, end_time=step.transaction.now, fault=Fault.LOST, message="its host restarted")
+            _apply(step, task, lost)
+        elif task.state is TaskState.STOPPING:
+            step.orders.stops.append(task.id)
+        elif task.id not in known:
+            step.launch(task)
+
+
+def _apply(step: Step, task: Task, report: TaskReport) -> None:
+    news: dict[str, Any] = {
+        name: value
+        for name in ("start_time", "exit_code", "exit_time", "end_time", "fault", "message")
+        if (value := getattr(report, name)) not in (None, "", getattr(task, name))
+    }
+    if task.role is Role.WORKER and task.state is TaskState.STOPPING:
+        # A startup script that is cut off with its node has no result of its own.
+        news.pop("exit_code", None)
+    if not news:
+        return
+    state = _state_after(task, report)
+    # A node keeps every worker's devices until it lets go of them all, so that it can start again on them.
+    if state.ended and task.role is not Role.WORKER:
+        news["released"] = True
+    tasks.save(step.transaction, task, state, report.fault or ("EXITED" if state.ended else "STARTED"), **news)
+    if task.released:
+        step.memory.remove(task)
+    if task.job_id is None:
+        step.due.add(task.owner)
+    elif news.keys() != {"start_time"}:
+        job_flow.note_outcome(step, task)
+        step.due.update(task.concerns)
+
+
+def _state_after(task: Task, report: TaskReport) -> TaskState:
+    if report.end_time is None:
+        return TaskState.RUNNING if task.state is TaskState.STARTING else task.state
+    if report.fault is not None:
+        return TaskState.LOST if report.fault is Fault.LOST else TaskState.FAILED
+    if task.state is TaskState.STOPPING:
+        return TaskState.CANCELLED
+    return TaskState.SUCCEEDED if report.exit_code == 0 else TaskState.FAILED

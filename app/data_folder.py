@@ -1,0 +1,85 @@
+"""The data folder: where things are in it, and the lock that keeps it to one server."""
+
+import fcntl
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.domain.errors import StartupError
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+
+    @classmethod
+    def locate(cls, given: str | None = None) -> "DataFolder":
+        chosen = given or os.environ.get("CORRAL_DATA_DIR")
+        return cls(Path(os.path.abspath(os.path.expanduser(chosen)))) if chosen else cls.default()
+
+    @classmethod
+    def default(cls) -> "DataFolder":
+        return cls.locate(f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/corral")
+
+    @property
+    def database(self) -> Path:
+        return self.path / "corral.db"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "corral.toml"
+
+    @property
+    def token(self) -> Path:
+        return self.path / "token"
+
+    @property
+    def key(self) -> Path:
+        return self.path / "key"
+
+    @property
+    def url(self) -> Path:
+        """The address of the last server that ran here."""
+        return self.path / "url"
+
+    @property
+    def installation(self) -> Path:
+        """The id of the database whose jobs the logs and outputs here belong to."""
+        return self.path / "installation"
+
+    def lock(self) -> None:
+        """Creates the folder and claims it until this process ends."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self.path / "server.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pid = os.read(descriptor, 20).decode(errors="replace").strip()
+            os.close(descriptor)
+            raise StartupError(
+                f"another server (pid {pid}) is using the data folder {self.path}; stop it or pass another --data-dir"
+            ) from None
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, b"%d\n" % os.getpid())
+
+
+def read_line(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace").strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def write_line(path: Path, line: str) -> None:
+    """Replaces the file whole and durably, readable by its owner only."""
+    draft = path.with_name(path.name + ".new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(line + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

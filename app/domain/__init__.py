@@ -1,0 +1,1 @@
+"""Plain types, errors and the tables of legal state changes."""

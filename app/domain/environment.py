@@ -1,0 +1,37 @@
+"""The variables that Corral sets in tasks, which jobs therefore cannot set themselves."""
+
+TASK_VARIABLES = frozenset(
+    f"CORRAL_{name}"
+    for name in (
+        "JOB_ID",
+        "ATTEMPT",
+        "RANK",
+        "WORLD_SIZE",
+        "ARRAY_INDEX",
+        "DEVICES",
+        "HOST",
+        "PORT",
+        "PEERS",
+        "NODE",
+        "DISKS_DIR",
+        "OUTPUT_DIR",
+        "URL",
+        "TASK_TOKEN",
+    )
+)
+
+DEVICE_VARIABLES = frozenset(
+    {
+        "CUDA_VISIBLE_DEVICES",
+        "NVIDIA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "HIP_VISIBLE_DEVICES",
+        "TPU_VISIBLE_CHIPS",
+        "TPU_VISIBLE_DEVICES",
+    }
+)
+
+
+def is_forwarded(name: str) -> bool:
+    """Whether a variable of the submitter's shell may reach the task."""
+    return not name.startswith(("CORRAL_", "TPU_", "MEGASCALE_")) and name not in DEVICE_VARIABLES

@@ -1,0 +1,77 @@
+"""Resource names and the rules for their parts."""
+
+import re
+from typing import Any, Literal, NamedTuple
+
+from app.domain.errors import InvalidArgument, quoted
+
+ANY = "-"
+"""Stands for every project or location in a list request."""
+
+Kind = Literal["jobs", "nodes", "operations", "disks", "discards"]
+
+_SCOPE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+# Longer than Google's advice of 63, because Ray and SkyPilot build longer ids.
+_RESOURCE_ID = re.compile(r"[a-z]([a-z0-9-]{0,126}[a-z0-9])?")
+_NODE_NAME = re.compile(r"projects/([^/]+)/locations/([^/]+)/nodes/([^/]+)")
+
+
+class Ref(NamedTuple):
+    """A row's identity. Ids are never reused."""
+
+    kind: Kind
+    id: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.id}"
+
+
+class NodeName(NamedTuple):
+    project: str
+    pool: str
+    node: str
+
+    def __str__(self) -> str:
+        return f"projects/{self.project}/locations/{self.pool}/nodes/{self.node}"
+
+    @classmethod
+    def parse(cls, text: str, field: str) -> "NodeName":
+        if not (match := _NODE_NAME.fullmatch(text)):
+            raise InvalidArgument(f"{quoted(text)} is not of the form projects/P/locations/L/nodes/N", field=field)
+        return cls(*match.groups())
+
+
+def job_name(project: str, job_id: int) -> str:
+    return f"projects/{project}/jobs/{job_id}"
+
+
+def check_scope(name: str, field: str) -> str:
+    """Checks the name of a project or a pool."""
+    if not _SCOPE.fullmatch(name):
+        raise InvalidArgument(
+            f"{quoted(name)} is not valid; use up to 63 lowercase letters, digits and inner hyphens", field=field
+        )
+    return name
+
+
+def check_resource_id(name: str, field: str) -> str:
+    if not _RESOURCE_ID.fullmatch(name):
+        raise InvalidArgument(
+            f"{quoted(name)} is not valid; use up to 128 lowercase letters, digits and inner hyphens, a letter first",
+            field=field,
+        )
+    return name
+
+
+def camel_case(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a JSON object, refusing a repeated key rather than silently keeping its last value."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {quoted(key)} is given twice")
+        found[key] = value
+    return found

@@ -1,0 +1,155 @@
+"""Nodes (leases on devices), their disks and the operations that change them."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from app.domain.accelerators import AcceleratorType
+from app.domain.errors import InvalidArgument, quoted
+from app.domain.names import NodeName, Ref, check_resource_id
+from app.domain.states import NodeState, OperationState
+from app.domain.units import Micros
+
+NodeSettings = dict[str, Any]
+"""The fields of a Cloud TPU Node that its owner sets, in their JSON form, so that they return as they came."""
+
+_DISK_PATH = re.compile(r"(?:.*/)?projects/([^/]+)/(?:zones|regions|locations)/[^/]+/disks/([^/]+)")
+
+
+@dataclass(slots=True)
+class Node:
+    id: int
+    project: str
+    pool: str
+    short_name: str
+    account: str
+    api_version: str
+    family: str
+    workers: int
+    slots: int
+    cidr_block: str
+    settings: NodeSettings
+    create_time: Micros
+    state: NodeState = NodeState.CREATING
+    attempt: int = 0
+    """How many times it has been given devices."""
+    health_description: str = ""
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("nodes", self.id)
+
+    @property
+    def name(self) -> str:
+        return str(NodeName(self.project, self.pool, self.short_name))
+
+    @property
+    def accelerator(self) -> AcceleratorType:
+        return AcceleratorType(self.family, self.workers, self.slots)
+
+    @property
+    def preemptible(self) -> bool:
+        scheduling = self.settings.get("schedulingConfig", {})
+        return bool(scheduling.get("preemptible") or scheduling.get("spot"))
+
+    def script(self, key: str) -> str:
+        return str(self.settings.get("metadata", {}).get(key, ""))
+
+
+@dataclass(slots=True)
+class Disk:
+    """A named folder of a project. It comes into being on the host of the first node that uses it."""
+
+    id: int
+    project: str
+    short_name: str
+    create_time: Micros
+    host: str | None = None
+    machine: str | None = None
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("disks", self.id)
+
+    @property
+    def name(self) -> str:
+        return f"projects/{self.project}/disks/{self.short_name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    disk: Disk
+    node_name: str
+    writable: bool
+
+
+def disk_name(source_disk: str, project: str, field: str) -> str:
+    """The short name in a `sourceDisk`, which is that name or Compute Engine's full path."""
+    if match := _DISK_PATH.fullmatch(source_disk):
+        if match[1] != project:
+            raise InvalidArgument(f"{quoted(source_disk)} is not in the node's project, {project}", field=field)
+        source_disk = match[2]
+    return check_resource_id(source_disk, field)
+
+
+class Verb(StrEnum):
+    CREATE = "create"
+    START = "start"
+    STOP = "stop"
+    UPDATE = "update"
+    DELETE = "delete"
+
+
+@dataclass(slots=True)
+class Operation:
+    id: int
+    uid: str
+    project: str
+    pool: str
+    account: str
+    verb: Verb
+    node_id: int
+    target: str
+    api_version: str
+    create_time: Micros
+    request_id: str | None = None
+    state: OperationState = OperationState.RUNNING
+    cancel_requested: bool = False
+    hidden: bool = False
+    """Deleted by a client. The row stays, so that the work ends and its request id is remembered."""
+    error_code: int | None = None
+    """Set as soon as it is known, while the operation is still being undone."""
+    error_reason: str = ""
+    error_message: str = ""
+    result: dict[str, Any] | None = None
+    """The node as it was when the operation ended: a `NodeView` as JSON."""
+    end_time: Micros | None = None
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("operations", self.id)
+
+    @property
+    def name(self) -> str:
+        return f"projects/{self.project}/locations/{self.pool}/operations/{self.uid}"
+
+    @property
+    def done(self) -> bool:
+        return self.state is OperationState.DONE
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    """What clients are told about a node. Stored as JSON under these names, so a new field needs a default."""
+
+    id: int
+    name: str
+    state: str
+    health_description: str
+    api_version: str
+    cidr_block: str
+    settings: NodeSettings
+    create_time: Micros
+    endpoints: list[dict[str, Any]]
+    """Each worker's `address` and `port`; empty objects while it has no host."""

@@ -1,0 +1,102 @@
+"""What `corral.toml` can hold."""
+
+import fnmatch
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from app.domain.validation import Duration, Integer, Size, StrictModel, key_error
+
+Count = Annotated[Integer, Field(gt=0)]
+Port = Annotated[Integer, Field(ge=1, le=65535)]
+
+GOOGLE_RUNTIME_VERSIONS = [
+    "tpu-ubuntu2204-base",
+    "tpu-vm-base",
+    "tpu-vm-v4-base",
+    "v2-alpha",
+    "v2-alpha-tpuv4",
+    "v2-alpha-tpuv5",
+    "v2-alpha-tpuv5-lite",
+    "v2-alpha-tpuv6e",
+    "tpu-ubuntu*",
+    "tpu-vm-*",
+    "v2-alpha-*",
+    "v2-tpuv*",
+]
+
+
+class Limits(StrictModel):
+    body_size: Annotated[Size, Field(ge=1024)] = 2 * 2**20
+    body_nesting: Annotated[Count, Field(le=200)] = 64
+    gang_tasks: Count = 4096
+    waiting_jobs_per_account: Count = 200_000
+    page_size: Count = 1000
+    log_size: Annotated[Size, Field(ge=2**16)] = 2**30
+    streams_per_account: Count = 256
+    attributes_per_task: Count = 256
+
+
+class PoolSettings(StrictModel):
+    policy: Literal["priority"] = "priority"
+    max_grace_period: Duration = 300
+
+
+class EngineSettings(StrictModel):
+    type: Literal["local"] = "local"
+    cgroups: bool = True
+    first_port: Port = 20000
+    last_port: Port = 29999
+
+    @model_validator(mode="after")
+    def _check_ports(self) -> Self:
+        if self.last_port < self.first_port:
+            raise key_error("last_port", "should not be below first_port")
+        return self
+
+
+class NodeDefaults(StrictModel):
+    shutdown_script_limit: Annotated[Duration, Field(gt=0)] = 30
+    grace_period: Duration = 5
+
+
+class RuntimeVersion(StrictModel):
+    aliases: list[str] = Field(default_factory=list)
+    env: dict[
+        Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")],
+        Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")],
+    ] = Field(default_factory=dict)
+
+
+class Settings(StrictModel):
+    pools: dict[str, PoolSettings] = Field(default_factory=dict)
+    engine: EngineSettings = EngineSettings()
+    nodes: NodeDefaults = NodeDefaults()
+    limits: Limits = Limits()
+    runtime_versions: dict[Annotated[str, StringConstraints(pattern=r"^[\w.-]+$")], RuntimeVersion] = Field(
+        default_factory=dict
+    )
+
+    def pool(self, name: str) -> PoolSettings:
+        return self.pools.get(name, _DEFAULT_POOL)
+
+    @property
+    def runtimes(self) -> dict[str, RuntimeVersion]:
+        """The configured versions, then `host`, so that their aliases are tried before its patterns."""
+        return {**self.runtime_versions, "host": self.runtime_versions.get("host", _HOST_RUNTIME)}
+
+    def runtime_names(self) -> list[str]:
+        aliases = (alias for runtime in self.runtimes.values() for alias in runtime.aliases if "*" not in alias)
+        return list(dict.fromkeys(["host", *self.runtimes, *aliases]))
+
+    def runtime(self, name: str) -> RuntimeVersion | None:
+        by_alias = (
+            runtime
+            for runtime in self.runtimes.values()
+            if any(fnmatch.fnmatchcase(name, alias) for alias in runtime.aliases)
+        )
+        return self.runtimes.get(name) or next(by_alias, None)
+
+
+_DEFAULT_POOL = PoolSettings()
+_HOST_RUNTIME = RuntimeVersion(aliases=GOOGLE_RUNTIME_VERSIONS)

@@ -1,0 +1,72 @@
+"""Tasks: one process tree of a job or a node."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from app.domain.hosts import Allocation
+from app.domain.names import Ref
+from app.domain.states import TaskState
+from app.domain.units import Micros
+
+Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+Attributes = dict[tuple[str, str], str]
+"""Values by namespace and key."""
+
+
+class Role(StrEnum):
+    MAIN = "main"
+    WORKER = "worker"
+    """Holds a node's devices on one host and runs its startup script. It lasts until it is stopped."""
+    SHUTDOWN = "shutdown"
+
+
+class Fault(StrEnum):
+    """What befell a task, other than its own exit."""
+
+    START_FAILED = "START_FAILED"
+    TIME_LIMIT = "TIME_LIMIT"
+    LOST = "LOST"
+
+
+@dataclass(slots=True)
+class Task:
+    id: int
+    job_id: int | None
+    node_id: int | None
+    """The node that it belongs to or, with a job, borrows from."""
+    owner_name: str
+    attempt: int
+    role: Role
+    rank: int
+    allocation: Allocation
+    address: str
+    boot_id: str
+    has_process: bool = True
+    """False for the worker of a node with no startup script."""
+    state: TaskState = TaskState.STARTING
+    released: bool = False
+    exit_code: int | None = None
+    fault: Fault | None = None
+    message: str = ""
+    start_time: Micros | None = None
+    exit_time: Micros | None = None
+    """When its first process exited; `end_time` is when the last one had."""
+    end_time: Micros | None = None
+
+    @property
+    def owner(self) -> Ref:
+        if self.job_id is not None:
+            return Ref("jobs", self.job_id)
+        assert self.node_id is not None
+        return Ref("nodes", self.node_id)
+
+    @property
+    def concerns(self) -> list[Ref]:
+        """Its job, its node, or both."""
+        return [self.owner, Ref("nodes", self.node_id)] if self.job_id and self.node_id else [self.owner]
+
+    @property
+    def borrows(self) -> bool:
+        return self.node_id is not None and self.role is not Role.WORKER

@@ -1,0 +1,74 @@
+"""Durations, sizes and times as text. Parsers raise ValueError with a message for the user."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from app.domain.errors import quoted
+
+Micros = int
+"""Microseconds since the epoch: the form in which every time is stored."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,9})?"
+_SECONDS = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600), "d": Decimal(86400)}
+_DURATION_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d) ?")
+_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
+_LONGEST = 3650 * 86400
+_SIZE = re.compile(rf"({_NUMBER}) ?([kmgtp]i?)?b?", re.IGNORECASE | re.ASCII)
+_BYTES = {
+    prefix + suffix: base**power
+    for power, prefix in reversed(list(enumerate("KMGTP", start=1)))
+    for suffix, base in (("i", 1024), ("", 1000))
+}
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `1.5h`, `1h30m` or `1:30:00`."""
+    if clock := _CLOCK.fullmatch(text):
+        seconds = Decimal(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
+    elif 0 < len(text) < 100 and not _DURATION_PART.sub("", text):
+        seconds = sum((Decimal(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text)), Decimal())
+    else:
+        raise ValueError(f"{quoted(text)} is not a duration; write it like 90s, 15m, 1h30m or 1:30:00")
+    if seconds > _LONGEST:
+        raise ValueError(f"{quoted(text)} is longer than ten years")
+    return float(seconds)
+
+
+def format_duration(seconds: float) -> str:
+    return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `16Gi` (powers of 1024), `16G` (powers of 1000) or a bare number."""
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError(f"{quoted(text)} is not a size; write it like 512Mi, 16Gi or 16G")
+    size = int(Decimal(match[1]) * _BYTES.get((match[2] or "").capitalize(), 1))
+    if size >= 2**63:
+        raise ValueError(f"{quoted(text)} is too large")
+    return size
+
+
+def format_size(size: int) -> str:
+    """The size exactly, in the largest unit that divides it."""
+    return next((f"{size // factor}{unit}" for unit, factor in _BYTES.items() if size and not size % factor), str(size))
+
+
+def approximate_size(size: int) -> str:
+    unit = next((unit for unit in ("Ti", "Gi", "Mi", "Ki") if size >= _BYTES[unit]), "")
+    return f"{size / _BYTES.get(unit, 1):.4g} {unit}B"
+
+
+def parse_time(text: str) -> Micros:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None:
+        raise ValueError(f"{quoted(text)} is not a time with a zone, such as 2030-01-31T09:00:00Z")
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def format_time(time: Micros) -> str:
+    return (_EPOCH + timedelta(microseconds=time)).isoformat(timespec="microseconds")[:-6] + "Z"

@@ -1,0 +1,99 @@
+"""Strict pydantic models and readable errors, for request bodies and the configuration file alike."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, WithJsonSchema, model_validator
+from pydantic_core import PydanticCustomError
+
+from app.domain.errors import quoted, suggestion
+from app.domain.units import parse_duration, parse_size
+
+
+class StrictModel(BaseModel):
+    """Refuses unknown keys, naming the nearest known one. A null is the same as an absent key."""
+
+    model_config = ConfigDict(extra="forbid", validate_by_name=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        spellings = _spellings(cls)
+        checked = {}
+        for key, value in given.items():
+            if key not in spellings:
+                raise key_error(key, f"unknown field; {suggestion(key, dict.fromkeys(spellings.values()))}")
+            if spellings[key] in checked:
+                raise key_error(key, "is given twice, in two spellings")
+            if value is not None:
+                checked[spellings[key]] = value
+        return checked
+
+
+@functools.cache
+def _spellings(model: type[BaseModel]) -> dict[str, str]:
+    return {key: info.alias or name for name, info in model.model_fields.items() for key in (name, info.alias or name)}
+
+
+def key_error(key: str, problem: str) -> PydanticCustomError:
+    """An error about one key of the object being validated."""
+    return PydanticCustomError("key", "{problem}", {"key": key, "problem": problem})
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _duration(value: Any) -> float:
+    if not isinstance(value, str):
+        raise ValueError('should be a duration in quotes, such as "90s"')
+    return parse_duration(value)
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise ValueError('should be a size, such as "16Gi"')
+    return parse_size(str(value))
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Number = Annotated[FiniteFloat, BeforeValidator(_not_boolean)]
+Duration = Annotated[float, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["90s"]})]
+Size = Annotated[int, BeforeValidator(_size), WithJsonSchema({"type": "string", "examples": ["16Gi"]})]
+
+
+def describe(error: Mapping[str, Any]) -> tuple[str, str]:
+    """The path of the field at fault, and what is wrong with it. Never repeats the value: it may be a secret."""
+    path = [part for part in error["loc"] if part != "[key]"]
+    if error["type"] == "key":
+        path.append(error["ctx"]["key"])
+    match error["type"]:
+        case "missing":
+            problem = "is required"
+        case "model_type" | "model_attributes_type" | "dict_type":
+            problem = "should be an object"
+        case _:
+            problem = re.sub(r"^(Value error, |(Input|String|List|Dictionary) (?=should))", "", error["msg"])
+    return field_path(path), problem
+
+
+def field_path(parts: list[int | str]) -> str:
+    def written(part: int | str) -> str:
+        if isinstance(part, int):
+            return f"[{part}]"
+        return f".{part}" if re.fullmatch(r"[\w-]{1,80}", part) else f"[{quoted(part)}]"
+
+    return "".join(written(part) for part in parts).removeprefix(".")
+
+
+def check_text(text: str) -> str | None:
+    """What keeps this text from being stored or passed to a process, if anything."""
+    if not (found := re.search("[\0\ud800-\udfff]", text)):
+        return None
+    return "holds a NUL character; remove it" if found[0] == "\0" else "is not valid Unicode (a lone surrogate)"

@@ -1,0 +1,111 @@
+"""The engine seam, written for remote hosts: orders may be late or lost, and hosts share no files.
+
+Orders return at once and their outcomes arrive as events. An engine that may have lost an order follows it with a
+`Census`, from which the controller sends again whatever is missing. So every order may come twice.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from app.domain.hosts import Allocation, Host
+from app.domain.names import Ref
+from app.domain.tasks import Fault, Stream
+from app.domain.units import Micros
+from corral.devices import DeviceGroupStats
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    task_id: int
+    owner: Ref
+    rank: int
+    allocation: Allocation
+    argv: Sequence[str] = ()
+    script: str = ""
+    """A script's text, to run in place of `argv`. With neither, the task only holds its place."""
+    working_directory: str = ""
+    node: Ref | None = None
+    """Run in this node's home folder for the rank, with its disks."""
+    inherited_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Yields to the devices' variables, which yield to `env`."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    lasting: bool = False
+    """The task and whatever it left running stay until it is stopped."""
+    time_limit: float | None = None
+    stop_signal: str = "SIGTERM"
+    grace_period: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class TaskReport:
+    """All that the engine knows about a task. It replaces any earlier report."""
+
+    task_id: int
+    start_time: Micros | None = None
+    exit_code: int | None = None
+    """The first process's; 128 plus the number of a signal that ended it."""
+    exit_time: Micros | None = None
+    end_time: Micros | None = None
+    """Set only once the whole process tree is gone."""
+    fault: Fault | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """Every task that the engine knows. One that is missing was never started, or was lost in a reboot."""
+
+    reports: Sequence[TaskReport]
+
+
+@dataclass(frozen=True, slots=True)
+class HostsChanged:
+    hosts: Sequence[Host]
+
+
+@dataclass(frozen=True, slots=True)
+class OutputWritten:
+    owner: Ref
+
+
+EngineEvent = TaskReport | Census | HostsChanged | OutputWritten
+
+
+@dataclass(frozen=True, slots=True)
+class LogRead:
+    offset: int
+    """Where `data` starts: later than asked, if the log's oldest part has been dropped."""
+    data: bytes
+    size: int
+
+
+class Engine(Protocol):
+    def subscribe(self, listener: Callable[[EngineEvent], None]) -> None: ...
+
+    async def open(self) -> None:
+        """Returns once it has reported its hosts and a first census."""
+
+    async def close(self) -> None:
+        """Leaves tasks running."""
+
+    def request_census(self) -> None: ...
+
+    def start(self, launch: Launch) -> None:
+        """Starts a task at most once, however often it is asked."""
+
+    def stop(self, task_id: int) -> None:
+        """Sends its stop signal and, after its grace period, kills it. A task not yet started never will be."""
+
+    def forget(self, task_id: int) -> None:
+        """The task's end is stored and need not be reported again."""
+
+    def attach_disks(self, node: Ref, disks: Mapping[str, Ref]) -> None:
+        """Makes exactly these disks appear, by name, to the node's tasks. Creates those that are new."""
+
+    async def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead: ...
+
+    async def remove_files(self, owner: Ref) -> None:
+        """Deletes a job's, node's or disk's folders and logs."""
+
+    async def stats(self, host: str) -> Sequence[DeviceGroupStats]: ...

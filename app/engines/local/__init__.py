@@ -1,0 +1,1 @@
+"""The embedded engine: tasks are processes on this machine."""

@@ -1,0 +1,89 @@
+"""Where tasks' folders and logs are in the data folder."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from app.domain.names import Ref
+from app.domain.tasks import Stream
+from app.engines.interface import LogRead
+
+
+class TaskFiles:
+    def __init__(self, data_folder: Path) -> None:
+        self._root = str(data_folder)
+
+    def folder(self, owner: Ref) -> str:
+        """A job's output folder, a disk, or the folder around a node's homes."""
+        return f"{self._root}/work/{owner}"
+
+    def home(self, node: Ref, worker: int) -> str:
+        return f"{self.folder(node)}/worker-{worker}"
+
+    def disks(self, node: Ref) -> str:
+        return f"{self.folder(node)}/disks"
+
+    def logs(self, owner: Ref) -> str:
+        return f"{self._root}/logs/{owner}"
+
+    def link_disks(self, node: Ref, disks: Mapping[str, Ref]) -> None:
+        links = Path(self.disks(node))
+        links.mkdir(parents=True, exist_ok=True)
+        targets = {name: os.path.relpath(self.folder(disk), links) for name, disk in disks.items()}
+        for link in links.iterdir():
+            if link.is_symlink() and os.readlink(link) != targets.get(link.name):
+                link.unlink()
+        for name, disk in disks.items():
+            os.makedirs(self.folder(disk), exist_ok=True)
+            if not (links / name).is_symlink():
+                (links / name).symlink_to(targets[name])
+
+    def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead:
+        try:
+            descriptor = os.open(f"{self.logs(owner)}/{task_id}.{stream}", os.O_RDONLY)
+        except FileNotFoundError:
+            return LogRead(offset, b"", 0)
+        try:
+            size = os.fstat(descriptor).st_size
+            while offset < size:
+                data = os.pread(descriptor, min(limit, size - offset), offset)
+                # Looked up after the read, since the oldest part may be dropped at any moment.
+                if (first_kept := _first_kept(descriptor, size)) <= offset:
+                    return LogRead(offset, data, size)
+                offset = first_kept
+            return LogRead(offset, b"", size)
+        finally:
+            os.close(descriptor)
+
+    def remove(self, owner: Ref) -> None:
+        for folder in (self.folder(owner), self.logs(owner)):
+            if os.path.islink(folder):
+                os.unlink(folder)
+                continue
+            try:
+                shutil.rmtree(folder)
+            except FileNotFoundError:
+                pass
+            except PermissionError:
+                _make_writable(folder)
+                shutil.rmtree(folder)
+
+
+def _first_kept(descriptor: int, size: int) -> int:
+    try:
+        return os.lseek(descriptor, 0, os.SEEK_DATA)
+    except OSError as error:
+        return size if error.errno == errno.ENXIO else 0
+
+
+def _make_writable(top: str) -> None:
+    """Some tools leave read-only folders behind."""
+    os.chmod(top, 0o700)
+    for parent, folders, _ in os.walk(top):
+        for folder in (os.path.join(parent, name) for name in folders):
+            if not os.path.islink(folder):
+                with contextlib.suppress(OSError):
+                    os.chmod(folder, 0o700)

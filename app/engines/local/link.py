@@ -1,0 +1,108 @@
+"""The server's connection to the supervisor: starts one if there is none, and reconnects when it goes."""
+
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from app.domain.errors import StartupError
+from app.engines.local.supervisor import protocol
+
+log = logging.getLogger(__name__)
+
+_PROGRAM = Path(protocol.__file__).with_name("__main__.py")
+_OPENING_WAIT = 20.0
+_LONGEST_MESSAGE = 2**30
+
+
+class SupervisorLink:
+    def __init__(self, folder: Path, on_message: Callable[[dict[str, Any]], None]) -> None:
+        self._folder = folder
+        self._on_message = on_message
+        self._writer: asyncio.StreamWriter | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self._listening: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        try:
+            reader = await asyncio.wait_for(self._connect(), _OPENING_WAIT)
+        except TimeoutError:
+            raise StartupError(f"the task supervisor does not answer; see {self._folder / 'log'}") from None
+        self._listening = asyncio.create_task(self._listen(reader))
+
+    async def close(self) -> None:
+        if self._listening:
+            self._listening.cancel()
+        self._drop()
+
+    def send(self, message: dict[str, Any]) -> None:
+        """Dropped while there is no connection; the next one begins with a census."""
+        if self._writer is not None and not self._writer.is_closing():
+            self._writer.write(protocol.encode(message))
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        while True:
+            try:
+                while True:
+                    self._on_message(json.loads(await reader.readuntil()))
+            except (OSError, asyncio.IncompleteReadError):
+                log.warning("The task supervisor has gone; starting another. Tasks that it was running are lost.")
+            self._drop()
+            reader = await self._connect()
+
+    async def _connect(self) -> asyncio.StreamReader:
+        pause = 0.005
+        while True:
+            writer = None
+            try:
+                reader, writer = await self._dial()
+                census = json.loads(await reader.readuntil())
+            except (OSError, asyncio.IncompleteReadError):
+                if writer:
+                    writer.close()
+                self._ensure_started()
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.3, 2)
+                continue
+            if census["version"] > protocol.VERSION:
+                raise StartupError(
+                    f"tasks are running under a newer Corral's supervisor (pid {census['pid']}); use that version"
+                )
+            self._writer = writer
+            self._on_message(census)
+            return reader
+
+    async def _dial(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        folder = os.open(self._folder, os.O_PATH)
+        try:
+            return await asyncio.open_unix_connection(protocol.socket_path(folder), limit=_LONGEST_MESSAGE)
+        finally:
+            os.close(folder)
+
+    def _ensure_started(self) -> None:
+        """A second supervisor finds the first one's lock and exits, so starting one too many does no harm."""
+        if self._child is not None and self._child.poll() is None:
+            return
+        try:
+            with open(self._folder / "log", "ab") as output:
+                self._child = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-X", "utf8", str(_PROGRAM), str(self._folder)],
+                    env={key: value for key, value in os.environ.items() if key == "LD_LIBRARY_PATH"},
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            log.error("Cannot start the task supervisor: %s", error)
+
+    def _drop(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None

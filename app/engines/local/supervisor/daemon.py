@@ -1,0 +1,176 @@
+"""The supervisor's event loop and its connection to the server."""
+
+import contextlib
+import fcntl
+import json
+import os
+import resource
+import selectors
+import signal
+import socket
+import time
+from typing import Any, cast
+
+from app.engines.local.supervisor import protocol
+from app.engines.local.supervisor.journal import Journal
+from app.engines.local.supervisor.tasks import Tasks
+
+_FIRST_CONNECTION_WAIT = 10.0
+_OUTPUT_NOTICE_INTERVAL = 0.02
+_ALONE_INTERVAL = 1.0
+_LONGEST_SLEEP = 3600.0
+
+
+def serve(folder: str) -> None:
+    os.chdir(folder)
+    lock = os.open("lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    os.ftruncate(lock, 0)
+    with contextlib.suppress(OSError):
+        os.write(lock, b"%d\n" % os.getpid())
+    _reset_inherited_state()
+    Supervisor().run()
+
+
+def _reset_inherited_state() -> None:
+    """Tasks would otherwise inherit the signals that `nohup` or a shell told the server to ignore."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # Each task takes up to four descriptors here.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._server: socket.socket | None = None
+        self._received = bytearray()
+        self._unsent = bytearray()
+        self._unsynced = False
+        self._next_output_notice = 0.0
+        self._stay_until = time.monotonic() + _FIRST_CONNECTION_WAIT
+        self._journal = Journal("journal")
+        self._tasks = Tasks(self._journal, self._selector, self._report)
+
+        self._wakeup, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._selector.register(self._wakeup, selectors.EVENT_READ, self._on_signal)
+
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(protocol.SOCKET_NAME)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(protocol.SOCKET_NAME)
+        self._listener.listen()
+        self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
+
+    def run(self) -> None:
+        while True:
+            waits = [self._tasks.check_deadlines(), self._notify_output()]
+            self._flush()
+            if self._server is None:
+                if self._may_exit():
+                    return
+                waits.append(_ALONE_INTERVAL)
+            timeout = min((wait for wait in waits if wait is not None), default=_LONGEST_SLEEP)
+            for key, _ in self._selector.select(min(timeout, _LONGEST_SLEEP)):
+                key.data()
+
+    def _may_exit(self) -> bool:
+        try:
+            if self._unsynced:
+                # With no server to store them, exits must survive a power cut here.
+                self._journal.sync()
+                self._unsynced = False
+            return time.monotonic() >= self._stay_until and self._tasks.park()
+        except OSError:
+            # A full disk may clear; a deleted data folder will not come back.
+            return os.stat(".").st_nlink == 0
+
+    def _on_signal(self) -> None:
+        os.read(self._wakeup, 4096)
+        self._tasks.reap()
+
+    def _accept(self) -> None:
+        self._disconnect()
+        self._server, _ = self._listener.accept()
+        self._server.setblocking(False)
+        self._selector.register(self._server, selectors.EVENT_READ, self._receive)
+        self._stay_until = 0
+        self._send_census()
+
+    def _disconnect(self) -> None:
+        if self._server is not None:
+            self._selector.unregister(self._server)
+            self._server.close()
+            self._server = None
+            self._received.clear()
+            self._unsent.clear()
+
+    def _receive(self) -> None:
+        try:
+            data = self._server.recv(2**16) if self._server else b""
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._disconnect()
+            return
+        *lines, self._received = (self._received + data).split(b"\n")
+        for line in lines:
+            self._obey(json.loads(line))
+
+    def _obey(self, order: dict[str, Any]) -> None:
+        match order["op"]:
+            case "start":
+                self._tasks.start(cast(protocol.StartOrder, order))
+            case "stop":
+                self._tasks.stop(order["id"])
+            case "forget":
+                self._tasks.forget(order["id"])
+            case "census":
+                self._send_census()
+
+    def _send_census(self) -> None:
+        self._send({"op": "census", "version": protocol.VERSION, "pid": os.getpid(), "tasks": self._tasks.statuses()})
+
+    def _report(self, status: protocol.Status) -> None:
+        self._unsynced = True
+        self._send({"op": "status", **status})
+
+    def _notify_output(self) -> float | None:
+        if not self._tasks.owners_with_output:
+            return None
+        if (wait := self._next_output_notice - time.monotonic()) > 0:
+            return wait
+        self._next_output_notice = time.monotonic() + _OUTPUT_NOTICE_INTERVAL
+        # Notices do not pile up for a server that has stopped reading.
+        if len(self._unsent) > 2**16:
+            return _OUTPUT_NOTICE_INTERVAL
+        self._send({"op": "output", "owners": list(self._tasks.owners_with_output)})
+        self._tasks.owners_with_output.clear()
+        return None
+
+    def _send(self, message: dict[str, Any]) -> None:
+        if self._server is not None:
+            self._unsent += protocol.encode(message)
+
+    def _flush(self) -> None:
+        if self._server is None or not self._unsent:
+            return
+        try:
+            del self._unsent[: self._server.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._disconnect()
+            return
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)
+        self._selector.modify(self._server, events, self._receive)

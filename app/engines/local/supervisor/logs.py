@@ -1,0 +1,48 @@
+"""Writes a task's output to files, keeping the newest part.
+
+Tasks write to pipes and not to the files themselves, because `echo > /dev/stderr` would truncate a file.
+"""
+
+import contextlib
+import ctypes
+import os
+
+_PUNCH_HOLE_KEEPING_SIZE = 0x03
+_BLOCK = 4096
+
+_libc = ctypes.CDLL(None)
+_fallocate = getattr(_libc, "fallocate64", None) or _libc.fallocate
+
+
+class TaskLog:
+    def __init__(self, prefix: str, limit: int) -> None:
+        self._prefix = prefix
+        self._limit = limit
+        self._files: dict[str, int] = {}
+        self._sizes = {"stdout": 0, "stderr": 0}
+        self._dropped = {"stdout": 0, "stderr": 0}
+
+    def write(self, stream: str, data: bytes) -> None:
+        # With the disk full, output is lost and the task runs on.
+        with contextlib.suppress(OSError):
+            if stream not in self._files:
+                os.makedirs(os.path.dirname(self._prefix), exist_ok=True)
+                self._files[stream] = os.open(f"{self._prefix}.{stream}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            self._sizes[stream] += os.write(self._files[stream], data)
+        if sum(self._sizes.values()) - sum(self._dropped.values()) > self._limit + self._limit // 16:
+            self._drop_oldest()
+
+    def close(self) -> None:
+        for descriptor in self._files.values():
+            os.close(descriptor)
+        self._files.clear()
+
+    def _drop_oldest(self) -> None:
+        """Turns the old part into a hole, so that offsets stay as they were. A quiet stream keeps all that it has."""
+        for stream, descriptor in self._files.items():
+            other = sum(self._sizes.values()) - self._sizes[stream]
+            kept = max(self._limit // 2, self._limit - other)
+            end = (self._sizes[stream] - kept) // _BLOCK * _BLOCK
+            if end > self._dropped[stream]:
+                _fallocate(descriptor, _PUNCH_HOLE_KEEPING_SIZE, ctypes.c_int64(0), ctypes.c_int64(end))
+                self._dropped[stream] = end

@@ -1,0 +1,57 @@
+"""What the server and the supervisor say to each other: one JSON object a line, over a Unix socket.
+
+A supervisor can outlive an upgrade. So both sides ignore keys that they do not know, and a server must go on speaking
+every earlier VERSION.
+
+To the supervisor: `{"op": "start", ...StartOrder}`, `{"op": "stop" or "forget", "id"}` and `{"op": "census"}`.
+To the server: `{"op": "census", "version", "pid", "tasks": [Status]}` (first on every connection),
+`{"op": "status", ...Status}` and `{"op": "output", "owners": [...]}`.
+"""
+
+import json
+from typing import Any, TypedDict
+
+VERSION = 1
+SOCKET_NAME = "socket"
+
+
+class StartOrder(TypedDict):
+    id: int
+    owner: str
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    folders: list[str]
+    """Created before the start, as are `files` (text by path)."""
+    files: dict[str, str]
+    log_prefix: str
+    log_limit: int
+    lasting: bool
+    time_limit: float | None
+    stop_signal: int
+    grace_period: float
+    cgroup: bool
+
+
+class Status(TypedDict, total=False):
+    id: int
+    start_time: int
+    exit_code: int
+    exit_time: int
+    end_time: int
+    fault: str
+    message: str
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def socket_path(folder_descriptor: int) -> str:
+    """Goes through a descriptor because a socket's path may be only 107 bytes long."""
+    return f"/proc/self/fd/{folder_descriptor}/{SOCKET_NAME}"
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()

@@ -1,0 +1,248 @@
+"""The life of each task under the supervisor: start, output, exit, stop, and the end of its whole tree."""
+
+import contextlib
+import fcntl
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
+
+from app.engines.local.supervisor import tracking
+from app.engines.local.supervisor.journal import Entry, Journal
+from app.engines.local.supervisor.logs import TaskLog
+from app.engines.local.supervisor.protocol import StartOrder, Status, boot_id
+from app.engines.local.supervisor.spawning import CannotStart, prepare_files, spawn
+from app.engines.local.supervisor.tracking import Tracker, Tree
+
+_LEFTOVER_GRACE = 2.0
+_RECHECK_INTERVAL = 0.05
+
+
+class Task:
+    def __init__(self, status: Status, tree: Tree | None = None) -> None:
+        self.status = status
+        self.tree = tree
+        self.owner = ""
+        self.lasting = False
+        self.stop_signal: int = signal.SIGKILL
+        self.grace_period = 0.0
+        self.process: subprocess.Popen[bytes] | None = None
+        self.pipes: dict[str, int] = {}
+        self.log: TaskLog | None = None
+        self.limit_time: float | None = None
+        self.kill_time: float | None = None
+        """Set once it is being stopped."""
+
+
+class Tasks:
+    def __init__(self, journal: Journal, selector: selectors.BaseSelector, report: Callable[[Status], None]) -> None:
+        self._journal = journal
+        self._selector = selector
+        self._report = report
+        self._tracker = Tracker()
+        self._boot_id = boot_id()
+        self._live: dict[int, Task] = {}
+        self._by_pid: dict[int, Task] = {}
+        self._timed: set[Task] = set()
+        self.owners_with_output: set[str] = set()
+        for entry in list(journal.entries.values()):
+            self._adopt(entry)
+        self._tracker.remove_abandoned_cgroups()
+
+    def statuses(self) -> list[Status]:
+        return [entry["status"] for entry in self._journal.entries.values()]
+
+    def start(self, order: StartOrder) -> None:
+        if known := self._journal.entries.get(order["id"]):
+            self._report(known["status"])
+            return
+        tree = self._tracker.new_tree(order["cgroup"]) if order["argv"] else None
+        task = self._live[order["id"]] = Task({"id": order["id"], "start_time": _now()}, tree)
+        task.owner, task.lasting = order["owner"], order["lasting"]
+        task.stop_signal, task.grace_period = order["stop_signal"], order["grace_period"]
+        task.log = TaskLog(order["log_prefix"], order["log_limit"])
+        try:
+            prepare_files(order)
+            # Written first, so that a later supervisor never starts it a second time.
+            self._journal.write(self._entry(task))
+        except (CannotStart, OSError) as error:
+            task.tree, task.lasting = None, False
+            self._fail_start(task, error if isinstance(error, CannotStart) else CannotStart(f"cannot record: {error}"))
+            return
+        if tree is not None:
+            try:
+                with self._tracker.inside(tree):
+                    task.process, task.pipes = spawn(order)
+            except CannotStart as error:
+                self._fail_start(task, error)
+                return
+            self._by_pid[task.process.pid] = task
+            for stream, pipe in task.pipes.items():
+                self._selector.register(pipe, selectors.EVENT_READ, partial(self._pump, task, stream))
+            if order["time_limit"] is not None:
+                task.limit_time = time.monotonic() + order["time_limit"]
+                self._timed.add(task)
+        self._report(task.status)
+
+    def stop(self, task_id: int) -> None:
+        if task := self._live.get(task_id):
+            self._begin_stop(task, task.grace_period)
+        elif known := self._journal.entries.get(task_id):
+            self._report(known["status"])
+        else:
+            self._publish(Task({"id": task_id, "end_time": _now()}))
+
+    def forget(self, task_id: int) -> None:
+        if task_id not in self._live:
+            with contextlib.suppress(OSError):
+                self._journal.write({"id": task_id})
+
+    def reap(self) -> None:
+        exited = []
+        with contextlib.suppress(ChildProcessError):
+            while (result := os.waitpid(-1, os.WNOHANG))[0]:
+                if (task := self._by_pid.pop(result[0], None)) and task.process:
+                    task.process.returncode = code = os.waitstatus_to_exitcode(result[1])
+                    task.process = task.limit_time = None
+                    task.status.update({"exit_code": code if code >= 0 else 128 - code, "exit_time": _now()})
+                    exited.append(task)
+        # Whatever a task leaves behind becomes our child, so with no stray child there is nothing to search for.
+        children = tracking.children(os.getpid()) if exited else None
+        no_strays = children is not None and all(child in self._by_pid for child in children)
+        for task in exited:
+            if task.lasting and task.kill_time is None:
+                self._publish(task)
+            elif no_strays:
+                self._end(task)
+            else:
+                # Leftovers of a task that ended by itself are not worth its whole grace period.
+                self._begin_stop(task, min(task.grace_period, _LEFTOVER_GRACE))
+                if "end_time" not in task.status:
+                    self._publish(task)
+
+    def check_deadlines(self) -> float | None:
+        """Acts on what is due. Returns the seconds until it should be called again."""
+        now, waits = time.monotonic(), []
+        for task in list(self._timed):
+            if task.limit_time is not None and task.limit_time <= now:
+                task.status["fault"] = "TIME_LIMIT"
+                self._publish(task)
+                self._begin_stop(task, task.grace_period)
+            elif task.kill_time is not None and task.kill_time <= now:
+                self._signal(task, signal.SIGKILL)
+            elif task.kill_time is not None and task.process is None:
+                self._signal(task, 0)
+            if task not in self._timed:
+                continue
+            if task.limit_time is not None:
+                waits.append(task.limit_time - now)
+            elif task.kill_time is not None:
+                waits.append(max(task.kill_time - now, _RECHECK_INTERVAL) if task.process else _RECHECK_INTERVAL)
+        return min(waits, default=None)
+
+    def park(self) -> bool:
+        """Prepares to exit, if no process is left to watch. A later supervisor takes over nodes' idle workers."""
+        if any(task.process or task.kill_time for task in self._live.values()) or tracking.children(os.getpid()):
+            return False
+        if any(task.tree and tracking.members(task.tree) for task in self._live.values()):
+            return False
+        for task in self._live.values():
+            self._journal.write({**self._entry(task), "parked": True})
+        self._journal.sync()
+        self._tracker.leave_cgroup()
+        for task in self._live.values():
+            tracking.remove_cgroup(task.tree and task.tree.cgroup)
+        return True
+
+    def _adopt(self, entry: Entry) -> None:
+        status: Status = entry["status"]
+        if "end_time" in status:
+            return
+        same_boot = entry["boot_id"] == self._boot_id
+        task = self._live[entry["id"]] = Task(status, Tree(*entry["tree"]) if same_boot and entry["tree"] else None)
+        task.lasting = entry["lasting"]
+        if same_boot and entry.get("parked"):
+            self._publish(task)
+            return
+        if task.lasting or ("exit_code" not in status and "fault" not in status):
+            status.update({"fault": "LOST", "message": "its supervisor died" if same_boot else "its host restarted"})
+        self._publish(task)
+        self._begin_stop(task, 0)
+
+    def _fail_start(self, task: Task, error: CannotStart) -> None:
+        self._write_log(task, "stderr", f"corral: {error}\n".encode(errors="replace"))
+        task.status.update({"message": str(error), "exit_time": _now()})
+        if error.exit_code is not None or task.lasting:
+            task.status["exit_code"] = error.exit_code or 126
+        if task.lasting:
+            self._publish(task)
+        else:
+            task.status["fault"] = "START_FAILED"
+            self._end(task)
+
+    def _begin_stop(self, task: Task, grace_period: float) -> None:
+        first = task.kill_time is None
+        if first:
+            task.limit_time, task.kill_time = None, time.monotonic() + grace_period
+            self._timed.add(task)
+        self._signal(task, task.stop_signal if first else 0)
+
+    def _signal(self, task: Task, number: int) -> None:
+        """Signals the whole tree (0 only looks), and ends the task if nothing of it is left."""
+        first = task.process.pid if task.process else None
+        if not (task.tree and tracking.signal_all(task.tree, number, first)) and task.process is None:
+            self._end(task)
+
+    def _end(self, task: Task) -> None:
+        for stream, pipe in list(task.pipes.items()):
+            self._pump(task, stream, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+            self._close_pipe(task, stream)
+        if task.log:
+            task.log.close()
+        task.status["end_time"] = _now()
+        del self._live[task.status["id"]]
+        self._timed.discard(task)
+        self._publish(task)
+        tracking.remove_cgroup(task.tree and task.tree.cgroup)
+
+    def _pump(self, task: Task, stream: str, most: int = 2**16) -> None:
+        if stream not in task.pipes:
+            return
+        with contextlib.suppress(BlockingIOError):
+            if data := os.read(task.pipes[stream], most):
+                self._write_log(task, stream, data)
+            else:
+                self._close_pipe(task, stream)
+
+    def _write_log(self, task: Task, stream: str, data: bytes) -> None:
+        if task.log:
+            task.log.write(stream, data)
+            self.owners_with_output.add(task.owner)
+
+    def _close_pipe(self, task: Task, stream: str) -> None:
+        if (pipe := task.pipes.pop(stream, None)) is not None:
+            self._selector.unregister(pipe)
+            os.close(pipe)
+
+    def _entry(self, task: Task) -> Entry:
+        status = task.status
+        return {
+            "id": status["id"],
+            "status": status,
+            "boot_id": self._boot_id,
+            "tree": task.tree,
+            "lasting": task.lasting,
+        }
+
+    def _publish(self, task: Task) -> None:
+        # With the disk full the journal keeps the entry in memory, and `park` refuses until it is written.
+        with contextlib.suppress(OSError):
+            self._journal.write(self._entry(task))
+        self._report(task.status)
+
+
+def _now() -> int:
+    return time.time_ns() // 1000

@@ -1,0 +1,161 @@
+"""Finds every process of a task, also one that has left its session and cleared its environment.
+
+Each task is born with a random number as its soft limit on file locks. Linux no longer enforces that limit, children
+inherit it, and it can be read from outside, which makes it a marker. Where a cgroup can be had, the task gets one too.
+No pid is ever stored, so one that has been reused is never signalled.
+"""
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_RLIMIT_LOCKS = 10
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Tree(NamedTuple):
+    marker: int
+    cgroup: str | None
+
+
+class Tracker:
+    def __init__(self) -> None:
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        self._own_limit = resource.getrlimit(_RLIMIT_LOCKS)
+        self._home = _own_cgroup()
+        self._waiting_in: str | None = None
+
+    def new_tree(self, with_cgroup: bool) -> Tree:
+        ceiling = self._own_limit[1] if self._own_limit[1] != resource.RLIM_INFINITY else 2**62
+        marker = int.from_bytes(os.urandom(8)) % ceiling
+        if with_cgroup:
+            self.prepare_cgroup()
+        else:
+            self.leave_cgroup()
+        return Tree(marker, self._waiting_in)
+
+    @contextlib.contextmanager
+    def inside(self, tree: Tree) -> Iterator[None]:
+        """Children spawned in this block belong to the tree."""
+        resource.setrlimit(_RLIMIT_LOCKS, (tree.marker, self._own_limit[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(_RLIMIT_LOCKS, self._own_limit)
+            if tree.cgroup:
+                self._waiting_in = None
+                self.prepare_cgroup()
+
+    def prepare_cgroup(self) -> None:
+        """Waits in the next task's cgroup. A move can take milliseconds, which no start should have to wait for."""
+        if self._waiting_in or not self._home:
+            return
+        path = f"{self._home}/corral-{os.getpid()}-{os.urandom(6).hex()}"
+        try:
+            os.mkdir(path)
+            _write(f"{path}/cgroup.procs", b"0")
+            self._waiting_in = path
+        except OSError:
+            remove_cgroup(path)
+            with contextlib.suppress(OSError):
+                _write(f"{self._home}/cgroup.procs", b"0")
+            self._home = None
+
+    def leave_cgroup(self) -> None:
+        if self._waiting_in:
+            with contextlib.suppress(OSError):
+                _write(f"{self._home}/cgroup.procs", b"0")
+            remove_cgroup(self._waiting_in)
+            self._waiting_in = None
+
+    def remove_abandoned_cgroups(self) -> None:
+        """Those that killed supervisors were waiting in. One that still holds a process cannot be removed."""
+        for name in os.listdir(self._home) if self._home else ():
+            if name.startswith("corral-") and not os.path.exists(f"/proc/{name.split('-')[1]}"):
+                remove_cgroup(f"{self._home}/{name}")
+
+
+def members(tree: Tree, first: int | None = None) -> set[int]:
+    """The tree's living processes. `first` is its first process, if that has not been reaped."""
+    found = {
+        pid
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc")))
+        if pid == first or _marker_of(pid) == tree.marker
+    }
+    for folder, _, _ in os.walk(tree.cgroup) if tree.cgroup else ():
+        found.update(map(int, _read(f"{folder}/cgroup.procs").split()))
+    found.discard(os.getpid())
+    # A descendant that changed its marker is still found for as long as its parent is.
+    unvisited = list(found)
+    while unvisited:
+        unvisited += (fresh := set(children(unvisited.pop()) or ()) - found)
+        found |= fresh
+    return {pid for pid in found if pid > 0 and _is_alive(pid)}
+
+
+def children(pid: int) -> list[int] | None:
+    """None where the kernel does not list children."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+        os.stat(f"/proc/{pid}/task/{pid}/children")
+    except OSError:
+        return None
+    return [int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def signal_all(tree: Tree, number: int, first: int | None) -> bool:
+    """Returns whether there was any process to signal."""
+    pids = members(tree, first)
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+            if number not in (0, signal.SIGKILL):
+                os.kill(pid, signal.SIGCONT)
+    return bool(pids)
+
+
+def remove_cgroup(path: str | None) -> None:
+    for folder, _, _ in os.walk(path, topdown=False) if path else ():
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def _marker_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except PermissionError:
+        line = next((line for line in _read(f"/proc/{pid}/limits").splitlines() if b"file locks" in line), b"")
+        return next((int(word) for word in line.split() if word.isdigit()), None)
+    except OSError:
+        return None
+
+
+def _is_alive(pid: int) -> bool:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    # A process whose first thread has exited looks like a zombie while its other threads run on.
+    return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
+
+
+def _own_cgroup() -> str | None:
+    own = next((line[3:] for line in _read("/proc/self/cgroup").decode().splitlines() if line.startswith("0::")), None)
+    for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
+        if own and os.path.exists(f"{mount}/cgroup.controllers") and os.access(f"{mount}{own}/cgroup.procs", os.W_OK):
+            return f"{mount}{own}".rstrip("/")
+    return None
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read() or b""
+    except OSError:
+        return b""
+
+
+def _write(path: str, data: bytes) -> None:
+    with open(path, "wb", buffering=0) as file:
+        file.write(data)

@@ -1,0 +1,1 @@
+"""Pure functions from a cluster and a queue to a plan."""

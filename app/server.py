@@ -1,0 +1,178 @@
+"""Wires the parts together and runs them."""
+
+import asyncio
+import contextlib
+import errno
+import gc
+import logging
+import os
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from app.api.application import Application
+from app.config_file import load_settings
+from app.controller.controller import ACTOR, Controller
+from app.controller.janitor import Janitor
+from app.controller.launches import Launcher
+from app.data_folder import DataFolder, read_line, write_line
+from app.devices.simulated import Simulation
+from app.domain.errors import CorralError, StartupError, listed
+from app.domain.hosts import Host
+from app.engines.local.engine import LocalEngine
+from app.services.registry import Services
+from app.store import accounts
+from app.store.database import Database
+from app.store.drivers import choose_driver
+from app.vault import Vault
+
+log = logging.getLogger(__name__)
+
+_SHUTDOWN_WAIT = 3
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    host: str
+    port: int
+    folder: DataFolder
+    database_url: str | None
+    config: Path | None
+    simulations: Sequence[Simulation]
+
+
+@dataclass(frozen=True)
+class Serving:
+    url: str
+    database: str
+    hosts: Sequence[Host]
+
+
+def serve(options: ServerOptions, announce: Callable[[Serving], None]) -> None:
+    """Runs until SIGINT or SIGTERM. Raises StartupError if it cannot start."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    # A log that is cut short by a restart is left unfinished on purpose.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in str(record.msg))
+    uvloop.run(_serve(options, announce))
+
+
+async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) -> None:
+    folder = options.folder
+    async with contextlib.AsyncExitStack() as cleanup:
+        with _one_line_errors():
+            settings = load_settings(options.config or folder.config, required=options.config is not None)
+            database = Database(choose_driver(options.database_url, folder.database))
+            folder.lock()
+            listener = cleanup.enter_context(_listen(options.host, options.port))
+            url = _own_url(listener)
+            cleanup.push_async_callback(database.close)
+            await database.open()
+            await _claim_folder(database, folder)
+
+            vault = Vault.open(folder.key)
+            engine = LocalEngine(folder.path, options.simulations, settings)
+            controller = Controller(database, engine, Launcher(settings, vault, url))
+            services = Services(database, engine, controller.memory, vault, settings)
+            await services.access.install_admin_token(_admin_token(folder))
+            write_line(folder.url, url)
+            cleanup.push_async_callback(engine.close)
+            await engine.open()
+            await controller.step()
+
+        pools = services.fleet.pool_names()
+        for name in settings.pools.keys() - pools:
+            log.warning("The configuration names the pool %r, which has no hosts; pools: %s", name, listed(pools))
+        for loop in (controller.run(), Janitor(database, engine).run()):
+            cleanup.callback(asyncio.create_task(loop).cancel)
+        hosts = [host for pool in pools for host in services.fleet.hosts_in(pool)]
+        await _HttpServer(services, lambda: announce(Serving(url, database.description, hosts))).serve([listener])
+
+
+class _HttpServer(uvicorn.Server):
+    def __init__(self, services: Services, on_serving: Callable[[], None]) -> None:
+        super().__init__(
+            uvicorn.Config(
+                Application(services),
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=120,
+                timeout_graceful_shutdown=_SHUTDOWN_WAIT,
+            )
+        )
+        self._services = services
+        self._on_serving = on_serving
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        # What exists by now lives for ever, so the collector need not walk it again and again.
+        gc.freeze()
+        self._on_serving()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._services.watches.close()
+        await super().shutdown(sockets)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Uvicorn's own raises the signal again at the end, which would skip our clean-up."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self.handle_exit, number, None)
+        yield
+
+
+@contextlib.contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StartupError(f"cannot use {error.filename or 'the data folder'}: {error.strerror}") from None
+    except CorralError as error:
+        raise StartupError(error.message) from None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        if number == errno.EADDRINUSE:
+            raise StartupError(
+                f"port {port} on {host} is already in use; stop its user or pass another --port"
+            ) from None
+        cause = os.strerror(number) if number > 0 else "no such address"
+        raise StartupError(f"cannot listen on {host} port {port}: {cause}; check --host and --port") from None
+
+
+def _own_url(listener: socket.socket) -> str:
+    address, port = listener.getsockname()[:2]
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+async def _claim_folder(database: Database, folder: DataFolder) -> None:
+    """Logs, outputs and running tasks are filed by ids that only one database can explain."""
+    installation = await database.write(ACTOR, accounts.installation_id)
+    if read_line(folder.installation) not in (None, installation):
+        raise StartupError(
+            f"the data folder {folder.path} belongs to another database than {database.description}; "
+            "pass that one's --database-url, or another --data-dir"
+        )
+    write_line(folder.installation, installation)
+
+
+def _admin_token(folder: DataFolder) -> str:
+    if (token := read_line(folder.token)) is None:
+        write_line(folder.token, token := f"corral-{secrets.token_hex(24)}")
+    return token

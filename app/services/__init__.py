@@ -1,0 +1,1 @@
+"""Use cases: authorise, validate, run one transaction. The commit wakes the controller."""

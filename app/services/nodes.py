@@ -1,0 +1,182 @@
+"""What people do with nodes. Each change records its intent and an operation; the controller does the rest."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from app.domain.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound, quoted
+from app.domain.names import ANY, NodeName, check_resource_id, check_scope
+from app.domain.nodes import Node, NodeSettings, NodeView, Operation, Verb
+from app.domain.queries import ListQuery, Page
+from app.domain.settings import Settings
+from app.domain.states import NodeState, is_legal
+from app.services import node_rules
+from app.services.access import Caller, authorize_listing, authorize_project
+from app.services.fleet import FleetService
+from app.store import nodes, operations
+from app.store.database import Database
+from app.store.transaction import Transaction
+
+FIELDS = nodes.FIELDS
+
+_NEXT_STATE = {Verb.START: NodeState.STARTING, Verb.STOP: NodeState.STOPPING, Verb.DELETE: NodeState.DELETING}
+
+
+@dataclass(frozen=True)
+class NodeCall:
+    """What every request to change a node has."""
+
+    caller: Caller
+    name: NodeName
+    api_version: str
+    request_id: str = ""
+
+
+def authorize_node(caller: Caller, name: NodeName) -> None:
+    authorize_project(caller, name.project)
+    check_scope(name.pool, "location")
+    check_resource_id(name.node, "name")
+
+
+def authorize_location_listing(caller: Caller, project: str, location: str) -> tuple[str | None, str | None]:
+    return authorize_listing(caller, project), None if location == ANY else check_scope(location, "location")
+
+
+def require_node(connection: Connection, name: NodeName) -> Node:
+    if (node := nodes.find_by_name(connection, name)) is None:
+        raise NotFound(f"Node {quoted(name.node)} was not found in project {name.project}, location {name.pool}.")
+    return node
+
+
+class NodeService:
+    def __init__(self, database: Database, fleet: FleetService, settings: Settings) -> None:
+        self._database = database
+        self._fleet = fleet
+        self._settings = settings
+
+    async def get(self, caller: Caller, name: NodeName) -> NodeView:
+        authorize_node(caller, name)
+        return await self._database.read(lambda connection: nodes.view(connection, require_node(connection, name)))
+
+    async def list(self, caller: Caller, project: str, location: str, query: ListQuery) -> Page[NodeView]:
+        scope = authorize_location_listing(caller, project, location)
+
+        def read(connection: Connection) -> Page[NodeView]:
+            page = nodes.page(connection, *scope, query)
+            return Page([nodes.view(connection, node) for node in page.items], page.resume)
+
+        page = await self._database.read(read)
+        # Nodes of a pool that has left the inventory can still be listed and deleted.
+        if not page.items and location != ANY:
+            self._fleet.hosts_in(location)
+        return page
+
+    async def create(self, call: NodeCall, given: NodeSettings) -> Operation:
+        """With no id in its name, the node gets a random one."""
+        name = call.name._replace(node=call.name.node or f"node-{uuid.uuid4().hex[:10]}")
+        authorize_project(call.caller, name.project)
+        check_resource_id(name.node, "nodeId")
+        accelerator = node_rules.choose_accelerator(given, name.pool, self._fleet.accelerator_types(name.pool))
+        node_rules.check_runtime(given, self._settings)
+
+        def create(transaction: Transaction) -> Operation:
+            if first := _repeated(transaction, call, Verb.CREATE):
+                return first
+            if nodes.find_by_name(transaction.connection, name):
+                raise AlreadyExists(f"{name} already exists; choose another id or delete it", field="nodeId")
+            node = Node(
+                0,
+                *name,
+                call.caller.account,
+                call.api_version,
+                accelerator.family,
+                accelerator.workers,
+                accelerator.slots,
+                node_rules.claim_cidr_block(transaction.connection, given),
+                node_rules.with_defaults(given, accelerator),
+                transaction.now,
+            )
+            nodes.add(transaction, node)
+            node_rules.attach_disks(transaction, node)
+            return _begin(transaction, call, Verb.CREATE, node)
+
+        return await self._database.write(call.caller.account, create)
+
+    async def change_state(self, call: NodeCall, verb: Verb) -> Operation:
+        """Starts, stops or deletes."""
+
+        def change(transaction: Transaction, node: Node) -> Operation:
+            if not is_legal(node.state, _NEXT_STATE[verb]):
+                wanted = NodeState.READY if verb is Verb.STOP else NodeState.STOPPED
+                raise FailedPrecondition(f"Cannot {verb} {node.name}: it is {node.state}, not {wanted}.")
+            nodes.move(transaction, node, _NEXT_STATE[verb], "REQUESTED")
+            return _begin(transaction, call, verb, node)
+
+        return await self._on_idle_node(call, verb, change)
+
+    async def update(self, call: NodeCall, edit: Callable[[NodeSettings, str], NodeSettings]) -> Operation:
+        """`edit` gets the node's settings and CIDR block, and returns the new settings."""
+
+        def update(transaction: Transaction, node: Node) -> Operation:
+            old_disks = node.settings.get("dataDisks")
+            nodes.update(transaction, node, settings=edit(node.settings, node.cidr_block))
+            transaction.record(node.ref, node.name, "NODE_UPDATED", "REQUESTED")
+            operation = _begin(transaction, call, Verb.UPDATE, node)
+            disks_changed = node.settings.get("dataDisks") != old_disks
+            if disks_changed:
+                node_rules.attach_disks(transaction, node)
+            # Only disks need anything done on the hosts.
+            if not (disks_changed and node.state is NodeState.READY):
+                operations.finish(transaction, operation, nodes.view(transaction.connection, node))
+            return operation
+
+        return await self._on_idle_node(call, Verb.UPDATE, update)
+
+    async def _on_idle_node(
+        self, call: NodeCall, verb: Verb, change: Callable[[Transaction, Node], Operation]
+    ) -> Operation:
+        authorize_node(call.caller, call.name)
+
+        def apply(transaction: Transaction) -> Operation:
+            if first := _repeated(transaction, call, verb):
+                return first
+            node = require_node(transaction.connection, call.name)
+            if running := operations.running_on(transaction.connection, node.id):
+                # SkyPilot and Ray try again when they see these words.
+                raise Aborted(
+                    f"The node is busy, so Corral is unable to queue the operation; wait for its {running.verb}, "
+                    f"{running.name}.",
+                    reason="NODE_BUSY",
+                )
+            return change(transaction, node)
+
+        return await self._database.write(call.caller.account, apply)
+
+
+def _repeated(transaction: Transaction, call: NodeCall, verb: Verb) -> Operation | None:
+    if not call.request_id:
+        return None
+    first = operations.find_by_request(transaction.connection, call.name.project, call.request_id)
+    if first and (first.verb is not verb or (call.name.node and first.target != str(call.name))):
+        raise AlreadyExists(f"was already used to {first.verb} {first.target}; use a new one", field="requestId")
+    return first
+
+
+def _begin(transaction: Transaction, call: NodeCall, verb: Verb, node: Node) -> Operation:
+    operation = Operation(
+        0,
+        f"operation-{uuid.uuid4().hex}",
+        node.project,
+        node.pool,
+        call.caller.account,
+        verb,
+        node.id,
+        node.name,
+        call.api_version,
+        transaction.now,
+        call.request_id or None,
+    )
+    operations.add(transaction, operation)
+    return operation

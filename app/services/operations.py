@@ -1,0 +1,74 @@
+"""Reading, waiting for, cancelling and deleting operations."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from app.domain.errors import NotFound, quoted
+from app.domain.names import Ref
+from app.domain.nodes import Operation
+from app.domain.queries import ListQuery, Page
+from app.services.access import Caller, authorize_project
+from app.services.nodes import authorize_location_listing
+from app.services.watches import Watches
+from app.store import operations
+from app.store.database import Database
+from app.store.transaction import Transaction
+
+FIELDS = operations.FIELDS
+
+
+class OperationName(NamedTuple):
+    project: str
+    pool: str
+    uid: str
+
+
+class OperationService:
+    def __init__(self, database: Database, watches: Watches) -> None:
+        self._database = database
+        self._watches = watches
+
+    async def get(self, caller: Caller, name: OperationName) -> Operation:
+        authorize_project(caller, name.project)
+        return await self._database.read(lambda connection: _require(connection, name))
+
+    async def list(self, caller: Caller, project: str, location: str, query: ListQuery) -> Page[Operation]:
+        scope = authorize_location_listing(caller, project, location)
+        return await self._database.read(lambda connection: operations.page(connection, *scope, query))
+
+    async def wait(self, caller: Caller, name: OperationName, timeout: float | None) -> Operation:
+        operation = await self.get(caller, name)
+        if operation.done:
+            return operation
+        return await self._watches.until(
+            caller, operation.ref, lambda: self.get(caller, name), lambda latest: latest.done, timeout
+        )
+
+    async def cancel(self, caller: Caller, name: OperationName) -> None:
+        """A create or a start is undone. Anything else, and whatever is already done, stands."""
+        authorize_project(caller, name.project)
+
+        def cancel(transaction: Transaction) -> None:
+            operation = _require(transaction.connection, name)
+            if not operation.done and not operation.cancel_requested:
+                operations.update(transaction, operation, cancel_requested=True)
+                node = Ref("nodes", operation.node_id)
+                transaction.record(node, operation.name, "OPERATION_CANCEL_REQUESTED", "REQUESTED")
+
+        await self._database.write(caller.account, cancel)
+
+    async def delete(self, caller: Caller, name: OperationName) -> None:
+        """Does not cancel it."""
+        authorize_project(caller, name.project)
+        await self._database.write(
+            caller.account,
+            lambda transaction: operations.update(transaction, _require(transaction.connection, name), hidden=True),
+        )
+
+
+def _require(connection: Connection, name: OperationName) -> Operation:
+    operation = operations.find(connection, name.uid)
+    if operation is None or operation.hidden or (operation.project, operation.pool) != (name.project, name.pool):
+        raise NotFound(f"Operation {quoted(name.uid)} was not found in project {name.project}.")
+    return operation

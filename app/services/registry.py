@@ -1,0 +1,39 @@
+"""Every service, wired together once."""
+
+from app.controller.memory import Memory
+from app.domain.settings import Settings
+from app.engines.interface import Engine
+from app.services.access import AccessService
+from app.services.disks import DiskService
+from app.services.events import EventService
+from app.services.fleet import FleetService
+from app.services.guests import GuestService
+from app.services.jobs import JobService
+from app.services.logs import LogService
+from app.services.nodes import NodeService
+from app.services.operations import OperationService
+from app.services.watches import Watches
+from app.store.database import Database
+from app.vault import Vault
+
+
+class Services:
+    def __init__(self, database: Database, engine: Engine, memory: Memory, vault: Vault, settings: Settings) -> None:
+        self._database = database
+        self.settings = settings
+        self.watches = Watches(settings.limits.streams_per_account)
+        database.subscribe(self.watches)
+        engine.subscribe(self.watches.on_engine_event)
+        self.access = AccessService(database, vault)
+        self.fleet = FleetService(database, memory, engine, settings)
+        self.jobs = JobService(database, memory, self.watches, vault, settings)
+        self.nodes = NodeService(database, self.fleet, settings)
+        self.operations = OperationService(database, self.watches)
+        self.guests = GuestService(database, settings.limits)
+        self.logs = LogService(database, engine, self.watches)
+        self.disks = DiskService(database)
+        self.events = EventService(database, self.watches)
+
+    async def check_ready(self) -> None:
+        """Raises Unavailable if the database does not answer."""
+        await self._database.read(lambda connection: connection.exec_driver_sql("SELECT 1").scalar())

@@ -1,0 +1,1 @@
+"""Tables and queries, written once for SQLite and PostgreSQL."""

@@ -1,0 +1,137 @@
+"""Reads, writes that share a commit, and word of what was committed."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from sqlalchemy import Connection
+
+from app.domain.errors import StartupError, Unavailable
+from app.domain.names import Ref
+from app.store import tables
+from app.store.drivers import Driver, cause_of
+from app.store.schema import migrate
+from app.store.transaction import Transaction
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_LARGEST_BATCH = 128
+_INSERT_EVENTS = tables.events.insert()
+
+
+class CommitListener(Protocol):
+    def committed(self, actor: str, changed: set[Ref]) -> None: ...
+
+    def commit_in_doubt(self) -> None:
+        """A commit failed, and may or may not have taken effect."""
+
+
+@dataclass(slots=True)
+class _Write:
+    work: Callable[[Transaction], Any]
+    actor: str
+    outcome: "asyncio.Future[Any]"
+    result: Any = None
+    error: Exception | None = None
+    changed: set[Ref] | None = None
+
+
+class Database:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._waiting: list[_Write] = []
+        self._flushing: asyncio.Task[None] | None = None
+        self._listeners: list[CommitListener] = []
+
+    @property
+    def description(self) -> str:
+        return self._driver.description
+
+    def subscribe(self, listener: CommitListener) -> None:
+        self._listeners.append(listener)
+
+    async def open(self) -> None:
+        try:
+            await self._driver.write(migrate)
+        except StartupError:
+            raise
+        except Exception as error:
+            raise StartupError(f"cannot use the database ({self.description}): {cause_of(error)}") from None
+
+    async def close(self) -> None:
+        if self._flushing is not None:
+            await self._flushing
+        await self._driver.close()
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        try:
+            return await self._driver.read(work)
+        except Exception as error:
+            raise self._translated(error) from error.__cause__
+
+    async def write(self, actor: str, work: Callable[[Transaction], T]) -> T:
+        """Runs `work` all or nothing, and returns once it is on disk. Writes run one after another."""
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Write(work, actor, outcome))
+        if self._flushing is None:
+            self._flushing = asyncio.create_task(self._flush())
+        return await outcome
+
+    async def _flush(self) -> None:
+        try:
+            while self._waiting:
+                batch, self._waiting = self._waiting[:_LARGEST_BATCH], self._waiting[_LARGEST_BATCH:]
+                await self._commit(batch)
+        finally:
+            self._flushing = None
+
+    async def _commit(self, batch: list[_Write]) -> None:
+        try:
+            await self._driver.write(lambda connection: self._run(connection, batch))
+        except Exception as error:
+            for write in batch:
+                write.error, write.changed = self._translated(error), None
+            if self._driver.is_outage(error):
+                log.error("A write to the database failed: %s", cause_of(error))
+                for listener in self._listeners:
+                    listener.commit_in_doubt()
+        for write in batch:
+            for listener in self._listeners if write.changed else ():
+                listener.committed(write.actor, write.changed or set())
+            if write.outcome.cancelled():
+                continue
+            if write.error is not None:
+                write.outcome.set_exception(write.error)
+            else:
+                write.outcome.set_result(write.result)
+
+    def _run(self, connection: Connection, batch: list[_Write]) -> None:
+        shared = len(batch) > 1
+        events = []
+        for write in batch:
+            transaction = Transaction(connection, write.actor)
+            if shared:
+                connection.exec_driver_sql("SAVEPOINT one_write")
+            try:
+                write.result = write.work(transaction)
+            except Exception as error:
+                if not shared or self._driver.is_outage(error):
+                    raise
+                connection.exec_driver_sql("ROLLBACK TO SAVEPOINT one_write")
+                write.error = error
+            else:
+                events += transaction.events
+                write.changed = transaction.changed
+        if events:
+            connection.execute(_INSERT_EVENTS, events)
+
+    def _translated(self, error: Exception) -> Exception:
+        if not self._driver.is_outage(error):
+            return error
+        return Unavailable(
+            f"The database is unavailable ({cause_of(error)}); try again.", reason="DATABASE_UNAVAILABLE"
+        )

@@ -1,0 +1,218 @@
+"""How the event loop reaches each kind of database: once per transaction, running synchronous Core code."""
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, cast
+
+import pydantic_core
+from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, ProgrammingError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from app.domain.errors import StartupError
+
+T = TypeVar("T")
+
+_JSON_OPTIONS: dict[str, Any] = {
+    "json_serializer": lambda value: pydantic_core.to_json(value).decode(),
+    "json_deserializer": pydantic_core.from_json,
+    # Parameters hold users' commands and variables, which do not belong in the server's log.
+    "hide_parameters": True,
+}
+_LOCK_WAIT = 3.0
+_LOCK_POLL = 0.02
+_SERVER_LOCK = int.from_bytes(b"corral")
+
+
+class DatabaseInUse(Exception):
+    pass
+
+
+class Driver(Protocol):
+    description: str
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` on one snapshot."""
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` in a transaction and returns once that is on disk. One call at a time."""
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether the error is the database's trouble and not the statement's."""
+
+    async def close(self) -> None: ...
+
+
+def choose_driver(url: str | None, default_file: Path) -> Driver:
+    if not url:
+        return SqliteDriver(default_file)
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        parsed = None
+    if parsed and parsed.get_backend_name() in ("postgresql", "postgres"):
+        return PostgresDriver(parsed)
+    if parsed and parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
+        return SqliteDriver(Path(str(parsed.database)).absolute())
+    raise StartupError("--database-url should look like postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE")
+
+
+def cause_of(error: BaseException) -> str:
+    original = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    original = original.__cause__ or original
+    return " ".join(str(original).split()) or "no answer in time"
+
+
+class SqliteDriver:
+    """Statements run on the event loop, where they are fastest. Only the wait for the disk goes to a thread."""
+
+    def __init__(self, path: Path) -> None:
+        self.description = f"SQLite at {path}"
+        self._path = path
+        self._engine = create_engine(
+            "sqlite://", creator=self._connect, isolation_level="AUTOCOMMIT", poolclass=NullPool, **_JSON_OPTIONS
+        )
+        self._connections: dict[str, Connection] = {}
+        self._committer = ThreadPoolExecutor(1, "commit")
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        connection, raw = self._connection("reader")
+        raw.execute("BEGIN")
+        try:
+            return work(connection)
+        finally:
+            raw.rollback()
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        connection, raw = self._connection("writer")
+        await self._begin(raw)
+        try:
+            changes = raw.total_changes
+            result = work(connection)
+            if raw.total_changes == changes:
+                raw.commit()
+            else:
+                await asyncio.get_running_loop().run_in_executor(self._committer, raw.commit)
+        except Exception:
+            raw.rollback()
+            raise
+        return result
+
+    def is_outage(self, error: BaseException) -> bool:
+        original = error.orig if isinstance(error, DBAPIError) else error
+        return type(original) in (sqlite3.OperationalError, sqlite3.DatabaseError) or isinstance(original, OSError)
+
+    async def close(self) -> None:
+        self._committer.shutdown()
+        for connection in self._connections.values():
+            connection.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._path.exists():
+            os.close(os.open(self._path, os.O_CREAT, 0o600))
+        raw = sqlite3.connect(self._path, timeout=_LOCK_POLL, check_same_thread=False, cached_statements=512)
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST"):
+            raw.execute(f"PRAGMA {pragma}")
+        return raw
+
+    def _connection(self, purpose: str) -> tuple[Connection, sqlite3.Connection]:
+        if purpose not in self._connections:
+            self._connections[purpose] = self._engine.connect()
+        connection = self._connections[purpose]
+        return connection, cast(sqlite3.Connection, connection.connection.driver_connection)
+
+    async def _begin(self, raw: sqlite3.Connection) -> None:
+        """Waits for another program's write lock without holding up the event loop."""
+        for _ in range(int(_LOCK_WAIT / _LOCK_POLL / 2)):
+            with contextlib.suppress(sqlite3.OperationalError):
+                raw.execute("BEGIN IMMEDIATE")
+                return
+            await asyncio.sleep(_LOCK_POLL)
+        raw.execute("BEGIN IMMEDIATE")
+
+
+class PostgresDriver:
+    """One connection writes, and holds a lock that keeps a second server off the database. A pool reads."""
+
+    def __init__(self, url: URL) -> None:
+        self.description = f"PostgreSQL at {url.set(query={}).render_as_string(hide_password=True)}"
+        # asyncpg reads libpq's own URL form, `sslmode` and `host=/socket/folder` included.
+        self._dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://", async_creator=self._connect, pool_size=9, max_overflow=0, **_JSON_OPTIONS
+        )
+        self._readers = self._engine.execution_options(isolation_level="REPEATABLE READ")
+        self._writer: AsyncConnection | None = None
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        try:
+            return await self._read_once(work)
+        except DBAPIError as error:
+            # Pooled connections do not survive a restart of the database.
+            if not error.connection_invalidated:
+                raise
+            return await self._read_once(work)
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        def transact(connection: Connection) -> T:
+            with connection.begin():
+                return work(connection)
+
+        writer = await self._locked_writer()
+        try:
+            return await writer.run_sync(transact)
+        except Exception as error:
+            if self.is_outage(error):
+                await self._drop_writer()
+            raise
+
+    def is_outage(self, error: BaseException) -> bool:
+        if isinstance(error, DBAPIError):
+            return not isinstance(error, IntegrityError | ProgrammingError)
+        return isinstance(error, OSError | DatabaseInUse | PoolTimeout) or type(error).__module__.startswith("asyncpg")
+
+    async def close(self) -> None:
+        await self._drop_writer()
+        await self._engine.dispose()
+
+    async def _connect(self) -> Any:
+        import asyncpg
+
+        return await asyncpg.connect(self._dsn, timeout=5, server_settings={"application_name": "corral"})
+
+    async def _read_once(self, work: Callable[[Connection], T]) -> T:
+        async with self._readers.connect() as connection:
+            return await connection.run_sync(work)
+
+    async def _locked_writer(self) -> AsyncConnection:
+        if self._writer is not None:
+            raw = (await self._writer.get_raw_connection()).driver_connection
+            if raw is not None and not raw.is_closed():
+                return self._writer
+            await self._drop_writer()
+            await self._engine.dispose()
+        self._writer = await self._engine.connect()
+        try:
+            # A server that was just killed may not have lost its lock yet.
+            for _ in range(int(_LOCK_WAIT / _LOCK_POLL)):
+                locked = (await self._writer.exec_driver_sql(f"SELECT pg_try_advisory_lock({_SERVER_LOCK})")).scalar()
+                await self._writer.commit()
+                if locked:
+                    return self._writer
+                await asyncio.sleep(_LOCK_POLL)
+            raise DatabaseInUse("another Corral server is using it")
+        except Exception:
+            await self._drop_writer()
+            raise
+
+    async def _drop_writer(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            await writer.invalidate()
+            await writer.close()

@@ -1,0 +1,38 @@
+"""Reads the record of state changes. `Transaction.record` writes it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from app.domain.queries import Fields, FieldType, ListQuery, Page
+from app.domain.units import Micros
+from app.store.listing import Listing
+from app.store.rows import field_names, named_values
+from app.store.tables import events
+
+FIELDS: Fields = {
+    "id": FieldType.INTEGER,
+    "time": FieldType.TIME,
+    "actor": FieldType.TEXT,
+    "resource": FieldType.TEXT,
+    "type": FieldType.TEXT,
+    "reason": FieldType.TEXT,
+}
+_LISTING = Listing(dict(events.c.items()), newest_first=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    id: int
+    time: Micros
+    actor: str
+    resource: str
+    type: str
+    reason: str
+    message: str
+
+
+def page(connection: Connection, after: int, query: ListQuery) -> Page[Event]:
+    statement = select(*(events.c[name] for name in field_names(Event))).where(events.c.id > after)
+    rows = _LISTING.page(connection, statement, query)
+    return Page([Event(**named_values(row, Event)) for row in rows.items], rows.resume)

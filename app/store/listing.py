@@ -1,0 +1,85 @@
+"""Filters, orders and pages in SQL, with the meaning that `app.domain.queries` gives them in memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, Select, Table, and_, func, literal, not_, or_, true
+
+from app.domain.filters import Combination
+from app.domain.queries import COMPARATORS, Condition, ListQuery, Page, Test, bad_page_token
+
+Columns = Mapping[str, ColumnElement[Any]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """How one kind of resource is listed. `columns` has an entry for each field, and a unique `id`."""
+
+    columns: Columns
+    newest_first: bool
+
+    def page(self, connection: Connection, statement: Select[Any], query: ListQuery) -> Page[Row[Any]]:
+        """Pages go on from the last row's sort values, so rows that come and go never shift them."""
+        keys = [(self._sortable(key.field), key.descending) for key in query.order]
+        keys.append((self.columns["id"], query.order[-1].descending if query.order else self.newest_first))
+        statement = statement.where(self._where(query.condition))
+        if query.after is not None:
+            statement = statement.where(_after(keys, query.after))
+        statement = statement.add_columns(*(column.label(f"sort_{index}") for index, (column, _) in enumerate(keys)))
+        statement = statement.order_by(*(column.desc() if descending else column for column, descending in keys))
+        rows = connection.execute(statement.limit(query.size + 1)).all()
+        return Page(rows[: query.size], list(rows[query.size - 1][-len(keys) :]) if len(rows) > query.size else None)
+
+    def _sortable(self, field: str) -> ColumnElement[Any]:
+        column = self.columns[field]
+        # The two databases disagree on where nulls go.
+        return func.coalesce(column, -1) if getattr(column, "nullable", False) else column
+
+    def _where(self, condition: Condition) -> ColumnElement[bool]:
+        if not isinstance(condition, Combination):
+            column = self.columns[condition.field]
+            if condition.key is not None:
+                column = column[condition.key].as_string()
+            return and_(column.is_not(None), _test(column, condition))
+        parts = [self._where(part) for part in condition.parts]
+        if condition.operator == "NOT":
+            return not_(parts[0])
+        return and_(true(), *parts) if condition.operator == "AND" else or_(*parts)
+
+
+def _test(column: ColumnElement[Any], test: Test) -> Any:
+    # Not LIKE, which ignores letter case on SQLite only.
+    match test.operator:
+        case "present":
+            return true()
+        case "contains":
+            return func.replace(column, test.value, "") != column
+        case "prefix":
+            return func.substr(column, 1, len(test.value)) == test.value
+        case "suffix":
+            return func.substr(column, func.length(column) - (len(test.value) - 1)) == test.value
+    return COMPARATORS[test.operator](column, test.value)
+
+
+def _after(keys: Sequence[tuple[ColumnElement[Any], bool]], values: Sequence[Any]) -> ColumnElement[bool]:
+    if [column.type.python_type for column, _ in keys] != [type(value) for value in values]:
+        raise bad_page_token()
+    pairs = [
+        (column, descending, literal(value, column.type))
+        for (column, descending), value in zip(keys, values, strict=True)
+    ]
+    return or_(
+        *(
+            and_(
+                *(earlier == same for earlier, _, same in pairs[:index]),
+                column < value if descending else column > value,
+            )
+            for index, (column, descending, value) in enumerate(pairs)
+        )
+    )
+
+
+def within(table: Table, project: str | None, pool: str | None = None) -> list[ColumnElement[bool]]:
+    """None stands for all."""
+    return [table.c[name] == value for name, value in (("project", project), ("pool", pool)) if value is not None]

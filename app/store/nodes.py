@@ -1,0 +1,116 @@
+"""Queries on nodes."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, bindparam, select
+
+from app.domain.names import NodeName
+from app.domain.nodes import Node, NodeView
+from app.domain.queries import Fields, FieldType, ListQuery, Page
+from app.domain.states import NodeState
+from app.domain.tasks import Role
+from app.store import attributes, discards, disks, projects, tasks
+from app.store.listing import Listing, within
+from app.store.rows import field_names, named_values, new_row
+from app.store.tables import nodes
+from app.store.tables import tasks as tasks_table
+from app.store.transaction import Transaction
+
+FIELDS: Fields = {
+    "id": FieldType.INTEGER,
+    "name": FieldType.TEXT,
+    "state": NodeState,
+    "acceleratorType": FieldType.TEXT,
+    "runtimeVersion": FieldType.TEXT,
+    "labels": FieldType.MAP,
+    "createTime": FieldType.TIME,
+}
+_LISTING = Listing(
+    {
+        "id": nodes.c.id,
+        "name": "projects/" + nodes.c.project + "/locations/" + nodes.c.pool + "/nodes/" + nodes.c.short_name,
+        "state": nodes.c.state,
+        "acceleratorType": nodes.c.settings["acceleratorType"].as_string(),
+        "runtimeVersion": nodes.c.settings["runtimeVersion"].as_string(),
+        "labels": nodes.c.settings["labels"],
+        "createTime": nodes.c.create_time,
+    },
+    newest_first=False,
+)
+_ALL = select(*(nodes.c[name] for name in field_names(Node)))
+_BY_ID = _ALL.where(nodes.c.id == bindparam("id"))
+_BY_NAME = _ALL.where(*(nodes.c[part] == bindparam(part) for part in ("project", "pool", "short_name")))
+
+
+def _node(row: Row[Any]) -> Node:
+    values = named_values(row, Node)
+    return Node(**{**values, "state": NodeState(values["state"])})
+
+
+def _first(connection: Connection, statement: Select[Any], **parameters: Any) -> Node | None:
+    row = connection.execute(statement, parameters).first()
+    return _node(row) if row else None
+
+
+def find(connection: Connection, node_id: int) -> Node | None:
+    return _first(connection, _BY_ID, id=node_id)
+
+
+def find_by_name(connection: Connection, name: NodeName) -> Node | None:
+    return _first(connection, _BY_NAME, project=name.project, pool=name.pool, short_name=name.node)
+
+
+def find_by_cidr_block(connection: Connection, block: str) -> Node | None:
+    return _first(connection, _ALL.where(nodes.c.cidr_block == block))
+
+
+def all_ids(connection: Connection) -> list[int]:
+    return list(connection.execute(select(nodes.c.id)).scalars())
+
+
+def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[Node]:
+    rows = _LISTING.page(connection, _ALL.where(*within(nodes, project, pool)), query)
+    return Page([_node(row) for row in rows.items], rows.resume)
+
+
+def view(connection: Connection, node: Node) -> NodeView:
+    endpoints: list[dict[str, Any]] = [{} for _ in range(node.workers)]
+    for task in tasks.of_attempts(connection, node.ref, node.attempt, node.attempt):
+        if task.role is Role.WORKER and not task.released:
+            endpoints[task.rank] = {"address": task.address, "port": task.allocation.port}
+    return NodeView(
+        node.id,
+        node.name,
+        node.state,
+        node.health_description,
+        node.api_version,
+        node.cidr_block,
+        node.settings,
+        node.create_time,
+        endpoints,
+    )
+
+
+def add(transaction: Transaction, node: Node) -> None:
+    projects.ensure(transaction, node.project)
+    node.id = transaction.insert(nodes, new_row(node))
+    transaction.record(node.ref, node.name, "NODE_CREATING", "REQUESTED")
+
+
+def move(transaction: Transaction, node: Node, state: NodeState, reason: str, message: str = "", **values: Any) -> None:
+    transaction.change_state(nodes, node, state, **values)
+    transaction.record(node.ref, node.name, f"NODE_{state}", reason, message)
+
+
+def update(transaction: Transaction, node: Node, **values: Any) -> None:
+    transaction.update(nodes, node, **values)
+
+
+def remove(transaction: Transaction, node: Node, reason: str) -> None:
+    move(transaction, node, NodeState.DELETED, reason)
+    disks.attach(transaction, node, {})
+    own_tasks = tasks_table.delete().where(tasks_table.c.node_id == node.id, tasks_table.c.job_id.is_(None))
+    transaction.connection.execute(own_tasks)
+    transaction.connection.execute(nodes.delete().where(nodes.c.id == node.id))
+    attributes.remove_all(transaction, node.ref)
+    discards.add(transaction, node.ref)

@@ -1,0 +1,91 @@
+"""Queries on operations."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, bindparam, select
+
+from app.domain.errors import Code
+from app.domain.nodes import NodeView, Operation, Verb
+from app.domain.queries import Fields, FieldType, ListQuery, Page
+from app.domain.states import OperationState
+from app.store.listing import Listing, within
+from app.store.rows import field_names, named_values, new_row
+from app.store.tables import operations
+from app.store.transaction import Transaction
+
+FIELDS: Fields = {
+    "name": FieldType.TEXT,
+    "done": FieldType.BOOLEAN,
+    "error.code": FieldType.INTEGER,
+    "metadata.verb": FieldType.TEXT,
+    "metadata.target": FieldType.TEXT,
+    "metadata.createTime": FieldType.TIME,
+    "metadata.endTime": FieldType.TIME,
+}
+_c = operations.c
+_LISTING = Listing(
+    {
+        "id": _c.id,
+        "name": "projects/" + _c.project + "/locations/" + _c.pool + "/operations/" + _c.uid,
+        "done": _c.end_time.is_not(None),
+        "error.code": _c.error_code,
+        "metadata.verb": _c.verb,
+        "metadata.target": _c.target,
+        "metadata.createTime": _c.create_time,
+        "metadata.endTime": _c.end_time,
+    },
+    newest_first=True,
+)
+_ALL = select(*(_c[name] for name in field_names(Operation)))
+_BY_UID = _ALL.where(_c.uid == bindparam("uid"))
+_BY_REQUEST = _ALL.where(_c.project == bindparam("project"), _c.request_id == bindparam("request_id"))
+_RUNNING = _ALL.where(_c.node_id == bindparam("node_id"), _c.end_time.is_(None))
+
+
+def _operation(row: Row[Any]) -> Operation:
+    values = named_values(row, Operation)
+    return Operation(**{**values, "state": OperationState(values["state"]), "verb": Verb(values["verb"])})
+
+
+def _first(connection: Connection, statement: Select[Any], **parameters: Any) -> Operation | None:
+    row = connection.execute(statement, parameters).first()
+    return _operation(row) if row else None
+
+
+def find(connection: Connection, uid: str) -> Operation | None:
+    return _first(connection, _BY_UID, uid=uid)
+
+
+def find_by_request(connection: Connection, project: str, request_id: str) -> Operation | None:
+    return _first(connection, _BY_REQUEST, project=project, request_id=request_id)
+
+
+def running_on(connection: Connection, node_id: int) -> Operation | None:
+    return _first(connection, _RUNNING, node_id=node_id)
+
+
+def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[Operation]:
+    rows = _LISTING.page(connection, _ALL.where(~_c.hidden, *within(operations, project, pool)), query)
+    return Page([_operation(row) for row in rows.items], rows.resume)
+
+
+def add(transaction: Transaction, operation: Operation) -> None:
+    operation.id = transaction.insert(operations, new_row(operation))
+    transaction.record(operation.ref, operation.name, "OPERATION_RUNNING", operation.verb.upper(), operation.target)
+
+
+def update(transaction: Transaction, operation: Operation, **values: Any) -> None:
+    transaction.update(operations, operation, **values)
+    transaction.changed.add(operation.ref)
+
+
+def doom(transaction: Transaction, operation: Operation, code: Code, reason: str, message: str) -> None:
+    """Records the error that the operation will end with, once its work has been undone."""
+    update(transaction, operation, error_code=code.value, error_reason=reason, error_message=message)
+
+
+def finish(transaction: Transaction, operation: Operation, node: NodeView | None) -> None:
+    result = {"id": node.id, **new_row(node)} if node and operation.error_code is None else None
+    transaction.change_state(operations, operation, OperationState.DONE, end_time=transaction.now, result=result)
+    reason = operation.error_reason or "SUCCEEDED"
+    transaction.record(operation.ref, operation.name, "OPERATION_DONE", reason, operation.error_message)

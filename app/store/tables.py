@@ -1,0 +1,246 @@
+"""The schema. Alembic owns it; a test holds the migrations to these definitions."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.types import TypeEngine
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+        "uq": "%(table_name)s_%(column_0_N_name)s_unique",
+    }
+)
+
+# SQLite counts up only in a column declared as INTEGER, which has 64 bits there.
+Number = BigInteger().with_variant(Integer(), "sqlite")
+# Sorted by code point on both databases.
+String = Text().with_variant(Text(collation="C"), "postgresql")
+Json = JSON(none_as_null=True)
+
+
+def _id() -> Column[int]:
+    return Column("id", Number, primary_key=True)
+
+
+def _required(name: str, kind: TypeEngine[Any], references: str | None = None) -> Column[Any]:
+    return Column(name, kind, *([ForeignKey(references)] if references else []), nullable=False)
+
+
+installation = Table("installation", metadata, Column("id", String, primary_key=True))
+
+projects = Table("projects", metadata, Column("name", String, primary_key=True), _required("create_time", Number))
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", String, primary_key=True),
+    _required("admin", Boolean()),
+    _required("create_time", Number),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", String, primary_key=True),
+    _required("account", String, "accounts.name"),
+    _required("name", String),
+    _required("create_time", Number),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _id(),
+    _required("project", String, "projects.name"),
+    _required("account", String),
+    _required("pool", String),
+    _required("state", String),
+    _required("display_name", String),
+    _required("type", String),
+    _required("priority", Number),
+    Column("node_id", Number),
+    Column("request_id", String),
+    _required("attempt", Number),
+    _required("retries_spent", Number),
+    _required("requeues_spent", Number),
+    Column("exit_code", Number),
+    Column("end_reason", String),
+    _required("end_message", String),
+    Column("progress", Double()),
+    _required("create_time", Number),
+    Column("start_time", Number),
+    Column("end_time", Number),
+    _required("labels", Json),
+    _required("spec", Json),
+    Column("sealed_env", LargeBinary()),
+    Index("jobs_by_project", "project", "id"),
+    Index("jobs_by_state", "state", "id"),
+    sqlite_autoincrement=True,
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    _id(),
+    _required("project", String, "projects.name"),
+    _required("pool", String),
+    _required("short_name", String),
+    _required("account", String),
+    _required("state", String),
+    _required("api_version", String),
+    _required("family", String),
+    _required("workers", Number),
+    _required("slots", Number),
+    _required("cidr_block", String),
+    _required("attempt", Number),
+    _required("health_description", String),
+    _required("create_time", Number),
+    _required("settings", Json),
+    UniqueConstraint("project", "pool", "short_name"),
+    UniqueConstraint("cidr_block"),
+    sqlite_autoincrement=True,
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    _id(),
+    _required("uid", String),
+    _required("project", String, "projects.name"),
+    _required("pool", String),
+    _required("account", String),
+    _required("state", String),
+    _required("verb", String),
+    _required("node_id", Number),
+    _required("target", String),
+    _required("api_version", String),
+    Column("request_id", String),
+    _required("cancel_requested", Boolean()),
+    _required("hidden", Boolean()),
+    Column("error_code", Number),
+    _required("error_reason", String),
+    _required("error_message", String),
+    _required("create_time", Number),
+    Column("end_time", Number),
+    Column("result", Json),
+    UniqueConstraint("uid"),
+    Index("operations_by_project", "project", "id"),
+    sqlite_autoincrement=True,
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    _id(),
+    Column("job_id", Number, ForeignKey("jobs.id")),
+    Column("node_id", Number),
+    _required("owner_name", String),
+    _required("attempt", Number),
+    _required("role", String),
+    _required("rank", Number),
+    _required("state", String),
+    _required("has_process", Boolean()),
+    _required("released", Boolean()),
+    _required("host", String),
+    _required("address", String),
+    _required("boot_id", String),
+    _required("device_ids", Json),
+    _required("millicpus", Number),
+    _required("memory", Number),
+    Column("port", Number),
+    Column("exit_code", Number),
+    Column("fault", String),
+    _required("message", String),
+    Column("start_time", Number),
+    Column("exit_time", Number),
+    Column("end_time", Number),
+    UniqueConstraint("job_id", "attempt", "role", "rank"),
+    sqlite_autoincrement=True,
+)
+
+# One row for each device or port that is held. The primary key is what refuses a double booking.
+allocations = Table(
+    "allocations",
+    metadata,
+    Column("host", String, primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("item", String, primary_key=True),
+    _required("task_id", Number, "tasks.id"),
+    Index("allocations_by_task", "task_id"),
+)
+
+disks = Table(
+    "disks",
+    metadata,
+    _id(),
+    _required("project", String, "projects.name"),
+    _required("short_name", String),
+    Column("host", String),
+    Column("machine", String),
+    _required("create_time", Number),
+    UniqueConstraint("project", "short_name"),
+    sqlite_autoincrement=True,
+)
+
+attachments = Table(
+    "attachments",
+    metadata,
+    Column("node_id", Number, ForeignKey("nodes.id"), primary_key=True),
+    Column("disk_id", Number, ForeignKey("disks.id"), primary_key=True),
+    _required("writable", Boolean()),
+)
+
+attributes = Table(
+    "attributes",
+    metadata,
+    Column("owner", String, primary_key=True),
+    Column("rank", Number, primary_key=True),
+    Column("namespace", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    _required("value", String),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _id(),
+    _required("time", Number),
+    _required("actor", String),
+    _required("resource", String),
+    _required("type", String),
+    _required("reason", String),
+    _required("message", String),
+    sqlite_autoincrement=True,
+)
+
+# Deleted rows whose files are still to be removed.
+discards = Table("discards", metadata, Column("kind", String, primary_key=True), Column("id", Number, primary_key=True))
+
+
+def _partial_index(name: str, where: Any, *columns: Column[Any], unique: bool = False) -> None:
+    Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+for _table in (jobs, operations):
+    _request_id = _table.c.request_id
+    _partial_index(f"{_table.name}_by_request", _request_id.is_not(None), _table.c.project, _request_id, unique=True)
+_partial_index("jobs_by_node", jobs.c.node_id.is_not(None), jobs.c.node_id)
+_partial_index("tasks_by_node", tasks.c.node_id.is_not(None), tasks.c.node_id)
+_partial_index("tasks_unreleased", ~tasks.c.released, tasks.c.id)
+_partial_index("operations_one_per_node", operations.c.end_time.is_(None), operations.c.node_id, unique=True)

@@ -1,0 +1,99 @@
+"""Queries on tasks and their allocations."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, Select, bindparam, func, select
+
+from app.domain.hosts import Allocation
+from app.domain.names import Ref
+from app.domain.queries import ListQuery, Page
+from app.domain.states import TaskState
+from app.domain.tasks import Fault, Role, Task
+from app.store.listing import Listing
+from app.store.rows import field_names, new_row
+from app.store.tables import allocations, tasks
+from app.store.transaction import Transaction
+
+_LISTING = Listing({"id": tasks.c.id}, newest_first=False)
+_BOOK = allocations.insert()
+_UNBOOK = allocations.delete().where(allocations.c.task_id == bindparam("id"))
+
+
+def _task(row: Row[Any]) -> Task:
+    values = dict(zip(tasks.c.keys(), row, strict=False))
+    values["device_ids"] = tuple(values["device_ids"])
+    allocation = Allocation(*(values.pop(name) for name in field_names(Allocation)))
+    values.update(role=Role(values["role"]), state=TaskState(values["state"]))
+    values["fault"] = values["fault"] and Fault(values["fault"])
+    return Task(allocation=allocation, **values)
+
+
+def _owned_by(owner: Ref) -> Select[Any]:
+    if owner.kind == "jobs":
+        return select(tasks).where(tasks.c.job_id == owner.id)
+    return select(tasks).where(tasks.c.node_id == owner.id, tasks.c.job_id.is_(None))
+
+
+def find(connection: Connection, task_id: int) -> Task | None:
+    row = connection.execute(select(tasks).where(tasks.c.id == task_id)).first()
+    return _task(row) if row else None
+
+
+def unreleased(connection: Connection) -> list[Task]:
+    return [_task(row) for row in connection.execute(select(tasks).where(~tasks.c.released).order_by(tasks.c.id))]
+
+
+def of_attempts(connection: Connection, owner: Ref, first: int, last: int) -> list[Task]:
+    statement = _owned_by(owner).where(tasks.c.attempt.between(first, last)).order_by(tasks.c.id)
+    return [_task(row) for row in connection.execute(statement)]
+
+
+def latest_attempt(connection: Connection, owner: Ref, role: Role | None = None) -> int:
+    """The last one that has a task, or 0."""
+    statement = _owned_by(owner).with_only_columns(func.max(tasks.c.attempt))
+    return connection.execute(statement if role is None else statement.where(tasks.c.role == role)).scalar() or 0
+
+
+def page(connection: Connection, owner: Ref, attempt: int | None, query: ListQuery) -> Page[Task]:
+    statement = _owned_by(owner) if attempt is None else _owned_by(owner).where(tasks.c.attempt == attempt)
+    rows = _LISTING.page(connection, statement, query)
+    return Page([_task(row) for row in rows.items], rows.resume)
+
+
+def device_holders(connection: Connection) -> dict[tuple[str, str], str]:
+    """The name of the job or node that holds each device, by host and device id."""
+    statement = select(allocations.c.host, allocations.c.item, tasks.c.owner_name).join(tasks)
+    return {
+        (host, item): name for host, item, name in connection.execute(statement.where(allocations.c.kind == "device"))
+    }
+
+
+def add(transaction: Transaction, task: Task) -> None:
+    """Stores the task and books its allocation. The database refuses a device or port that is already held."""
+    values = new_row(task)
+    values.update(new_row(values.pop("allocation")))
+    task.id = transaction.insert(tasks, values)
+    if items := _booked_items(task):
+        rows = [{"host": task.allocation.host, "kind": kind, "item": item, "task_id": task.id} for kind, item in items]
+        transaction.connection.execute(_BOOK, rows)
+    transaction.changed.add(task.owner)
+
+
+def save(transaction: Transaction, task: Task, state: TaskState, reason: str, **values: Any) -> None:
+    """Stores news of a task, with or without a new state. `released=True` frees its allocation."""
+    if values.get("released") and _booked_items(task):
+        transaction.connection.execute(_UNBOOK, {"id": task.id})
+    if state is task.state:
+        transaction.update(tasks, task, **values)
+        transaction.changed.add(task.owner)
+    else:
+        transaction.change_state(tasks, task, state, **values)
+        message = f"{task.role} task {task.rank} of attempt {task.attempt}"
+        transaction.record(task.owner, task.owner_name, f"TASK_{state}", reason, message)
+
+
+def _booked_items(task: Task) -> list[tuple[str, str]]:
+    if task.borrows:
+        return []
+    ports = [] if task.allocation.port is None else [("port", str(task.allocation.port))]
+    return [("device", device) for device in task.allocation.device_ids] + ports

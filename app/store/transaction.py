@@ -1,0 +1,80 @@
+"""One unit of writing, and the only way to change a row's state."""
+
+import functools
+import time
+from typing import Any, Protocol
+
+from sqlalchemy import Connection, Table, Update, bindparam
+
+from app.domain.names import Ref
+from app.domain.states import IllegalChange, State, is_legal
+
+
+class Row(Protocol):
+    @property
+    def id(self) -> int: ...
+
+
+class Stateful(Row, Protocol):
+    @property
+    def state(self) -> State: ...
+
+
+class Transaction:
+    def __init__(self, connection: Connection, actor: str) -> None:
+        self.connection = connection
+        self.actor = actor
+        self.now = time.time_ns() // 1000
+        self.events: list[dict[str, Any]] = []
+        self.changed: set[Ref] = set()
+        """Whose watchers to wake after the commit."""
+
+    def record(self, ref: Ref, resource: str, event_type: str, reason: str, message: str = "") -> None:
+        self.changed.add(ref)
+        self.events.append(
+            {
+                "time": self.now,
+                "actor": self.actor,
+                "resource": resource,
+                "type": event_type,
+                "reason": reason,
+                "message": message,
+            }
+        )
+
+    def insert(self, table: Table, values: dict[str, Any]) -> int:
+        key = self.connection.execute(_insert(table), values).inserted_primary_key
+        assert key is not None
+        return int(key[0])
+
+    def update(self, table: Table, row: Row, **values: Any) -> None:
+        """Sets columns other than the state, in the table and on the object."""
+        self.connection.execute(_update(table), {"row_id": row.id, **values})
+        _assign(row, values)
+
+    def change_state(self, table: Table, row: Stateful, state: State, **values: Any) -> None:
+        if not is_legal(row.state, state):
+            raise IllegalChange(f"{table.name}/{row.id} may not go from {row.state} to {state}")
+        parameters = {"row_id": row.id, "old_state": row.state, "state": state, **values}
+        if self.connection.execute(_conditional_update(table), parameters).rowcount != 1:
+            raise IllegalChange(f"{table.name}/{row.id} is no longer {row.state}")
+        _assign(row, {"state": state, **values})
+
+
+def _assign(row: Row, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        setattr(row, name, value)
+
+
+# Building a statement costs more than running it, so the common ones are built once.
+_insert = functools.cache(Table.insert)
+
+
+@functools.cache
+def _update(table: Table) -> Update:
+    return table.update().where(table.c.id == bindparam("row_id"))
+
+
+@functools.cache
+def _conditional_update(table: Table) -> Update:
+    return _update(table).where(table.c.state == bindparam("old_state"))

@@ -1,0 +1,255 @@
+"""Initial schema"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+Number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+String = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+Json = sa.JSON(none_as_null=True)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "accounts",
+        sa.Column("name", String, nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("create_time", Number, nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "attributes",
+        sa.Column("owner", String, nullable=False),
+        sa.Column("rank", Number, nullable=False),
+        sa.Column("namespace", String, nullable=False),
+        sa.Column("key", String, nullable=False),
+        sa.Column("value", String, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "rank", "namespace", "key"),
+    )
+    op.create_table(
+        "discards",
+        sa.Column("kind", String, nullable=False),
+        sa.Column("id", Number, nullable=False),
+        sa.PrimaryKeyConstraint("kind", "id"),
+    )
+    op.create_table(
+        "events",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("time", Number, nullable=False),
+        sa.Column("actor", String, nullable=False),
+        sa.Column("resource", String, nullable=False),
+        sa.Column("type", String, nullable=False),
+        sa.Column("reason", String, nullable=False),
+        sa.Column("message", String, nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table("installation", sa.Column("id", String, nullable=False), sa.PrimaryKeyConstraint("id"))
+    op.create_table(
+        "projects",
+        sa.Column("name", String, nullable=False),
+        sa.Column("create_time", Number, nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "disks",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("project", String, nullable=False),
+        sa.Column("short_name", String, nullable=False),
+        sa.Column("host", String, nullable=True),
+        sa.Column("machine", String, nullable=True),
+        sa.Column("create_time", Number, nullable=False),
+        sa.ForeignKeyConstraint(["project"], ["projects.name"]),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("project", "short_name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("project", String, nullable=False),
+        sa.Column("account", String, nullable=False),
+        sa.Column("pool", String, nullable=False),
+        sa.Column("state", String, nullable=False),
+        sa.Column("display_name", String, nullable=False),
+        sa.Column("type", String, nullable=False),
+        sa.Column("priority", Number, nullable=False),
+        sa.Column("node_id", Number, nullable=True),
+        sa.Column("request_id", String, nullable=True),
+        sa.Column("attempt", Number, nullable=False),
+        sa.Column("retries_spent", Number, nullable=False),
+        sa.Column("requeues_spent", Number, nullable=False),
+        sa.Column("exit_code", Number, nullable=True),
+        sa.Column("end_reason", String, nullable=True),
+        sa.Column("end_message", String, nullable=False),
+        sa.Column("progress", sa.Double(), nullable=True),
+        sa.Column("create_time", Number, nullable=False),
+        sa.Column("start_time", Number, nullable=True),
+        sa.Column("end_time", Number, nullable=True),
+        sa.Column("labels", Json, nullable=False),
+        sa.Column("spec", Json, nullable=False),
+        sa.Column("sealed_env", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["project"], ["projects.name"]),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "jobs_by_node",
+        "jobs",
+        ["node_id"],
+        sqlite_where=sa.text("node_id IS NOT NULL"),
+        postgresql_where=sa.text("node_id IS NOT NULL"),
+    )
+    op.create_index("jobs_by_project", "jobs", ["project", "id"])
+    op.create_index(
+        "jobs_by_request",
+        "jobs",
+        ["project", "request_id"],
+        unique=True,
+        sqlite_where=sa.text("request_id IS NOT NULL"),
+        postgresql_where=sa.text("request_id IS NOT NULL"),
+    )
+    op.create_index("jobs_by_state", "jobs", ["state", "id"])
+
+    op.create_table(
+        "nodes",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("project", String, nullable=False),
+        sa.Column("pool", String, nullable=False),
+        sa.Column("short_name", String, nullable=False),
+        sa.Column("account", String, nullable=False),
+        sa.Column("state", String, nullable=False),
+        sa.Column("api_version", String, nullable=False),
+        sa.Column("family", String, nullable=False),
+        sa.Column("workers", Number, nullable=False),
+        sa.Column("slots", Number, nullable=False),
+        sa.Column("cidr_block", String, nullable=False),
+        sa.Column("attempt", Number, nullable=False),
+        sa.Column("health_description", String, nullable=False),
+        sa.Column("create_time", Number, nullable=False),
+        sa.Column("settings", Json, nullable=False),
+        sa.ForeignKeyConstraint(["project"], ["projects.name"]),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("cidr_block"),
+        sa.UniqueConstraint("project", "pool", "short_name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "operations",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("uid", String, nullable=False),
+        sa.Column("project", String, nullable=False),
+        sa.Column("pool", String, nullable=False),
+        sa.Column("account", String, nullable=False),
+        sa.Column("state", String, nullable=False),
+        sa.Column("verb", String, nullable=False),
+        sa.Column("node_id", Number, nullable=False),
+        sa.Column("target", String, nullable=False),
+        sa.Column("api_version", String, nullable=False),
+        sa.Column("request_id", String, nullable=True),
+        sa.Column("cancel_requested", sa.Boolean(), nullable=False),
+        sa.Column("hidden", sa.Boolean(), nullable=False),
+        sa.Column("error_code", Number, nullable=True),
+        sa.Column("error_reason", String, nullable=False),
+        sa.Column("error_message", String, nullable=False),
+        sa.Column("create_time", Number, nullable=False),
+        sa.Column("end_time", Number, nullable=True),
+        sa.Column("result", Json, nullable=True),
+        sa.ForeignKeyConstraint(["project"], ["projects.name"]),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("uid"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("operations_by_project", "operations", ["project", "id"])
+    op.create_index(
+        "operations_by_request",
+        "operations",
+        ["project", "request_id"],
+        unique=True,
+        sqlite_where=sa.text("request_id IS NOT NULL"),
+        postgresql_where=sa.text("request_id IS NOT NULL"),
+    )
+    op.create_index(
+        "operations_one_per_node",
+        "operations",
+        ["node_id"],
+        unique=True,
+        sqlite_where=sa.text("end_time IS NULL"),
+        postgresql_where=sa.text("end_time IS NULL"),
+    )
+
+    op.create_table(
+        "tokens",
+        sa.Column("hash", String, nullable=False),
+        sa.Column("account", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("create_time", Number, nullable=False),
+        sa.ForeignKeyConstraint(["account"], ["accounts.name"]),
+        sa.PrimaryKeyConstraint("hash"),
+    )
+    op.create_table(
+        "attachments",
+        sa.Column("node_id", Number, nullable=False),
+        sa.Column("disk_id", Number, nullable=False),
+        sa.Column("writable", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["disk_id"], ["disks.id"]),
+        sa.ForeignKeyConstraint(["node_id"], ["nodes.id"]),
+        sa.PrimaryKeyConstraint("node_id", "disk_id"),
+    )
+    op.create_table(
+        "tasks",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("job_id", Number, nullable=True),
+        sa.Column("node_id", Number, nullable=True),
+        sa.Column("owner_name", String, nullable=False),
+        sa.Column("attempt", Number, nullable=False),
+        sa.Column("role", String, nullable=False),
+        sa.Column("rank", Number, nullable=False),
+        sa.Column("state", String, nullable=False),
+        sa.Column("has_process", sa.Boolean(), nullable=False),
+        sa.Column("released", sa.Boolean(), nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("address", String, nullable=False),
+        sa.Column("boot_id", String, nullable=False),
+        sa.Column("device_ids", Json, nullable=False),
+        sa.Column("millicpus", Number, nullable=False),
+        sa.Column("memory", Number, nullable=False),
+        sa.Column("port", Number, nullable=True),
+        sa.Column("exit_code", Number, nullable=True),
+        sa.Column("fault", String, nullable=True),
+        sa.Column("message", String, nullable=False),
+        sa.Column("start_time", Number, nullable=True),
+        sa.Column("exit_time", Number, nullable=True),
+        sa.Column("end_time", Number, nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"]),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("job_id", "attempt", "role", "rank"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "tasks_by_node",
+        "tasks",
+        ["node_id"],
+        sqlite_where=sa.text("node_id IS NOT NULL"),
+        postgresql_where=sa.text("node_id IS NOT NULL"),
+    )
+    op.create_index(
+        "tasks_unreleased",
+        "tasks",
+        ["id"],
+        sqlite_where=sa.text("released = 0"),
+        postgresql_where=sa.text("NOT released"),
+    )
+
+    op.create_table(
+        "allocations",
+        sa.Column("host", String, nullable=False),
+        sa.Column("kind", String, nullable=False),
+        sa.Column("item", String, nullable=False),
+        sa.Column("task_id", Number, nullable=False),
+        sa.ForeignKeyConstraint(["task_id"], ["tasks.id"]),
+        sa.PrimaryKeyConstraint("host", "kind", "item"),
+    )
+    op.create_index("allocations_by_task", "allocations", ["task_id"])
