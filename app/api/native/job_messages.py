@@ -64,10 +64,9 @@ def _device_filter(text: str) -> str:
 def _one_of(choices: list[str], prefix: str) -> BeforeValidator:
     def choose(value: Any) -> str:
         word = str(value).upper().removeprefix(prefix)
-        for choice in (word, prefix + word):
-            if choice in choices:
-                return choice
-        raise ValueError(f"cannot be {quoted(str(value))}; {suggestion(word, choices)}")
+        if found := {word, prefix + word}.intersection(choices):
+            return found.pop()
+        raise ValueError(f"cannot be {quoted(str(value))}; {suggestion(str(value).upper(), choices)}")
 
     return BeforeValidator(choose)
 

@@ -136,8 +136,9 @@ def _time(time: Micros | None) -> str | None:
 def _job_json(view: JobView) -> Json:
     job, spec, wait = view.job, view.job.spec, view.wait
     return present(
-        name=job.name,
-        id=str(job.id),
+        # A job that was only validated has no id.
+        name=job.name if job.id else "",
+        id=str(job.id or ""),
         displayName=job.display_name,
         state=job.state,
         attempt=job.attempt,

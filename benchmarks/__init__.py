@@ -1,0 +1,1 @@
+"""Speed and memory. Run `python -m benchmarks`; docs/performance.md has the method."""

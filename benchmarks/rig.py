@@ -1,0 +1,69 @@
+"""A server with its defaults, a lean client, and the command that every workload runs."""
+
+import http.client
+import json
+import os
+import shlex
+import statistics
+import time
+from pathlib import Path
+
+from tests.harness.waiting import eventually, lines_of
+
+JOBS = "/v1/projects/bench/jobs"
+SLOTS = 8
+
+
+class Client:
+    """One kept-alive connection. httpx would cost more than the server does."""
+
+    def __init__(self, server):
+        self._connection = http.client.HTTPConnection("127.0.0.1", int(server.port))
+        self._headers = {"Authorization": f"Bearer {server.token}"}
+
+    def call(self, method, path, body=None):
+        self._connection.request(method, path, body and json.dumps(body).encode(), self._headers)
+        response = self._connection.getresponse()
+        answer = json.loads(response.read())
+        assert response.status == 200, answer
+        return answer
+
+    def submit(self, command, slots=1, **fields):
+        return self.call("POST", JOBS, {"command": command, "resources": {"slots": slots}, **fields})
+
+    def wait(self, job):
+        assert self.call("POST", f"/v1/{job['name']}:wait", {"timeout": "600s"})["state"] == "SUCCEEDED"
+
+    def finish(self, operation):
+        assert "response" in self.call("POST", f"/v2/{operation['name']}:wait")
+
+
+class Stamps:
+    """Times come from what the tasks themselves write."""
+
+    def __init__(self, folder):
+        self._path = Path(folder) / f"stamps-{os.urandom(4).hex()}"
+        self.line = f"date +%s%N >> {shlex.quote(str(self._path))}"
+        self.command = ["/bin/sh", "-c", self.line]
+
+    def seconds(self, count):
+        eventually(lambda: len(lines_of(self._path)) >= count, timeout=600)
+        return sorted(int(line) / 1e9 for line in lines_of(self._path))
+
+
+def timed(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def median_ms(seconds):
+    return statistics.median(seconds) * 1000
+
+
+def cpu_seconds(pid):
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def resident_mb(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6

@@ -1,0 +1,33 @@
+"""Runs a test in a network namespace with only loopback, for programs that would otherwise call home."""
+
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import sys
+
+import pytest
+
+_INSIDE = "TEST_IN_OWN_NETWORK"
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def enter_own_network(request):
+    """Outside: runs this test again inside and returns False. Inside: returns True."""
+    if os.environ.get(_INSIDE):
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        return True
+    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if subprocess.run(["sh", "-c", " ".join(unshare) + " true"], capture_output=True).returncode:
+        pytest.skip("needs a network namespace (unshare --net)")
+    inner = subprocess.run(
+        [*unshare, sys.executable, "-m", "pytest", "--all", "--no-skips", "-q", request.node.nodeid],
+        env={**os.environ, _INSIDE: "1"},
+        cwd=request.config.rootpath,
+        capture_output=True,
+        text=True,
+    )
+    assert inner.returncode == 0, inner.stdout + inner.stderr
+    return False

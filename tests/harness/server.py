@@ -1,0 +1,149 @@
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from app.store.drivers import choose_driver
+from tests.harness.api import Api
+from tests.harness.waiting import eventually, is_running
+
+ROOT = Path(__file__).parents[2]
+CORRAL = str(Path(sys.executable).with_name("corral"))
+
+
+def clean_environment(**extra):
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("CORRAL_") and not name.lower().endswith("_proxy")
+    }
+    return {**inherited, **{name: str(value) for name, value in extra.items()}}
+
+
+class Server:
+    """`corral serve` as a real process."""
+
+    def __init__(self, folder, *simulate, database_url=None, config="", env=None, command=(CORRAL, "serve")):
+        self.folder = folder
+        self.database_url = database_url
+        self.simulate = simulate
+        self.env = env or {}
+        self.port = 0
+        self._command = command
+        self._process = None
+        self._output = folder.with_suffix(".log")
+        folder.mkdir(exist_ok=True)
+        (folder / "corral.toml").write_text(config)
+
+    @property
+    def arguments(self):
+        database = [f"--database-url={self.database_url}"] if self.database_url else []
+        simulate = [f"--simulate={each}" for each in self.simulate]
+        return [*self._command, f"--data-dir={self.folder}", f"--port={self.port}", *database, *simulate]
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    @property
+    def supervisor_pid(self):
+        return int(eventually(lambda: (self.folder / "supervisor/lock").read_text()))
+
+    def start(self, timeout=60):
+        with self._output.open("w") as output:
+            self._process = subprocess.Popen(
+                self.arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=clean_environment(**self.env),
+                cwd=self.folder.parent,
+            )
+        eventually(lambda: "Try:" in self.output or self._process.poll() is not None, timeout)
+        assert self._process.poll() is None, self.output
+        self.url, self.port = re.search(r"serving at (\S+:(\d+))", self.output).groups()
+        self.token = (self.folder / "token").read_text().strip()
+        self.api = Api(self.url, self.token)
+        return self
+
+    def refusal(self):
+        """What it says when it cannot start."""
+        done = subprocess.run(self.arguments, capture_output=True, text=True, env=clean_environment(), timeout=60)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+        return done.stderr
+
+    def stop(self, number=signal.SIGTERM):
+        self._process.send_signal(number)
+        return self._process.wait(30)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def kill_supervisor(self):
+        os.kill(pid := self.supervisor_pid, signal.SIGKILL)
+        eventually(lambda: not is_running(pid))
+
+    @contextlib.contextmanager
+    def supervisor_paused(self):
+        """No task starts or ends meanwhile, so operations stay in flight."""
+        os.kill(pid := self.supervisor_pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+    def sql(self, statement):
+        """On PostgreSQL, only while the server is stopped."""
+
+        def execute(connection):
+            result = connection.exec_driver_sql(statement)
+            return result.all() if result.returns_rows else None
+
+        async def run():
+            driver = choose_driver(self.database_url, self.folder / "corral.db")
+            try:
+                return await driver.write(execute)
+            finally:
+                await driver.close()
+
+        return asyncio.run(run())
+
+    def client_environment(self, **extra):
+        return clean_environment(CORRAL_DATA_DIR=self.folder, CORRAL_PROJECT=self.api.project, **extra)
+
+    def cli(self, *arguments, env=None, expect=0, **options):
+        done = subprocess.run(
+            [CORRAL, *map(str, arguments)],
+            env=self.client_environment(**env or {}),
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **options,
+        )
+        assert done.returncode == expect, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def close(self):
+        """Ends all work, and checks that nothing is left and that nothing crashed."""
+        if self._process is None:
+            return
+        if self._process.poll() is not None:
+            self.start()
+        try:
+            self.api.clear()
+        finally:
+            supervisor = self.supervisor_pid
+            self.stop()
+            self._process = None
+        eventually(lambda: not is_running(supervisor))
+        assert "Traceback" not in self.output + (self.folder / "supervisor/log").read_text(), self.output

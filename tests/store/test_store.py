@@ -1,0 +1,181 @@
+import asyncio
+import dataclasses
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, select
+from sqlalchemy.exc import IntegrityError
+
+from app.domain.hosts import Allocation
+from app.domain.jobs import Job, JobSpec
+from app.domain.queries import ListQuery, matches, read_filter, read_order
+from app.domain.states import IllegalChange, JobState, TaskState
+from app.domain.tasks import Role, Task
+from app.store import jobs, tables, tasks
+from app.store.database import Database
+from app.store.drivers import choose_driver
+
+
+class Store:
+    def __init__(self, runner, driver):
+        self.run = runner.run
+        self.driver = driver
+        self.database = Database(driver)
+
+    def write(self, work):
+        return self.run(self.database.write("test", work))
+
+    def read(self, work):
+        return self.run(self.database.read(work))
+
+    def count(self, table):
+        return self.read(lambda connection: connection.execute(select(func.count()).select_from(table)).scalar())
+
+
+@pytest.fixture
+def store(tmp_path, new_database_url):
+    with asyncio.Runner() as runner:
+        made = Store(runner, choose_driver(new_database_url(), tmp_path / "corral.db"))
+        runner.run(made.database.open())
+        yield made
+        runner.run(made.database.close())
+
+
+def add_job(transaction, name="", priority=0, labels=None, **fields):
+    job = Job(
+        0, "p", "ann", "local", name, "COMMAND", priority, labels or {}, JobSpec("true"), transaction.now, **fields
+    )
+    jobs.add(transaction, job, None)
+    return job
+
+
+def add_task(transaction, *devices, host="h", port=None):
+    job = add_job(transaction)
+    task = Task(0, job.id, None, job.name, 1, Role.MAIN, 0, Allocation(host, devices, port=port), "127.0.0.1", "boot")
+    tasks.add(transaction, task)
+    return task
+
+
+def test_the_migrations_build_exactly_the_declared_schema(store):
+    assert (
+        store.read(lambda connection: compare_metadata(MigrationContext.configure(connection), tables.metadata)) == []
+    )
+
+
+def test_sqlite_commits_reach_the_disk(tmp_path):
+    def pragmas(connection):
+        return [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
+
+    driver = choose_driver(None, tmp_path / "corral.db")
+    assert asyncio.run(driver.write(pragmas)) == ["wal", 2]
+    asyncio.run(driver.close())
+
+
+@pytest.mark.parametrize("second", [("gpu1", "gpu2", None), ("gpu3", 7000)])
+def test_the_database_refuses_a_double_booking(store, second):
+    first = store.write(lambda t: add_task(t, "gpu0", "gpu1", port=7000))
+
+    def book_again(transaction):
+        return add_task(transaction, *second[:-1], port=second[-1])
+
+    with pytest.raises(IntegrityError):
+        store.write(book_again)
+    assert store.count(tables.tasks) == 1
+    store.write(lambda t: tasks.save(t, first, TaskState.SUCCEEDED, "EXITED", released=True))
+    assert set(store.read(tasks.device_holders)) == set()
+    store.write(book_again)
+
+
+def test_a_change_must_be_legal_and_start_from_the_stored_state(store):
+    job = store.write(add_job)
+    stale = dataclasses.replace(job)
+    with pytest.raises(IllegalChange, match="may not go"):
+        store.write(lambda t: jobs.move(t, job, JobState.SUCCEEDED, "TEST"))
+    store.write(lambda t: jobs.move(t, job, JobState.CANCELLED, "TEST"))
+    with pytest.raises(IllegalChange, match="no longer QUEUED"):
+        store.write(lambda t: jobs.move(t, stale, JobState.RUNNING, "TEST"))
+    assert store.read(lambda connection: jobs.find(connection, job.id)).state is JobState.CANCELLED
+    assert store.count(tables.events) == 2
+
+
+def test_waiting_writes_share_a_commit_and_fail_alone(store):
+    commits, write = [], store.driver.write
+    store.driver.write = lambda work: commits.append(work) or write(work)
+
+    def fail(transaction):
+        add_job(transaction)
+        raise KeyError
+
+    def double_book(transaction):
+        add_task(transaction, "gpu0", "gpu0")
+
+    async def together():
+        writes = (store.database.write("test", work) for work in (add_job, fail, add_job, double_book, add_job))
+        return await asyncio.gather(*writes, return_exceptions=True)
+
+    assert [type(result) for result in store.run(together())] == [Job, KeyError, Job, IntegrityError, Job]
+    assert (len(commits), store.count(tables.jobs), store.count(tables.events)) == (1, 3, 3)
+
+
+def test_an_id_is_never_used_again(store):
+    job = store.write(add_job)
+    store.write(lambda t: jobs.remove(t, job))
+    assert store.write(add_job).id > job.id
+
+
+SAMPLES = [
+    {"name": "Alpha", "priority": 5, "labels": {"team": "vision", "a.b/c": "1"}, "exit_code": 0},
+    {"name": "alpha_2", "priority": -5, "labels": {"team": "Vision"}, "exit_code": 3},
+    {"name": "100%", "priority": 5},
+    {"name": "é'; DROP TABLE jobs; --", "priority": 0, "labels": {"team": ""}},
+    {"name": "", "priority": 5, "exit_code": 3},
+]
+
+
+def test_filters_mean_the_same_in_sql_as_in_memory(store):
+    stored = store.write(lambda t: [add_job(t, **sample) for sample in SAMPLES])
+    for text, expected in {
+        "displayName = alpha*": [1],
+        "displayName = *a": [0],
+        "displayName = *xxxxxxxxAlpha": [],
+        "displayName:%": [2],
+        "displayName:_": [1],
+        "displayName > Z": [1, 3],
+        'displayName:"\'; DROP"': [3],
+        "labels.team = vision": [0],
+        "labels.team != vision": [1, 2, 3, 4],
+        "labels:team": [0, 1, 3],
+        "labels.a.b/c = 1": [0],
+        "NOT exitCode = 3": [0, 2, 3],
+        "exitCode:* AND priority > 0 OR exitCode < 1": [0, 4],
+        "priority < 999999999999999999 state = queued": [0, 1, 2, 3, 4],
+    }.items():
+        query = ListQuery(9, read_filter(text, jobs.FIELDS), read_order("id", jobs.FIELDS))
+        in_sql = store.read(lambda connection, query=query: jobs.page(connection, "p", query)).items
+        fields = [
+            {
+                "displayName": j.display_name,
+                "labels": j.labels,
+                "exitCode": j.exit_code,
+                "priority": j.priority,
+                "state": j.state,
+            }
+            for j in stored
+        ]
+        assert [job.id - stored[0].id for job in in_sql] == expected, text
+        assert [index for index, item in enumerate(fields) if matches(query.condition, item)] == expected, text
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [("", [4, 3, 2, 1, 0]), ("priority desc, displayName", [4, 2, 0, 3, 1]), ("exit_code desc", [4, 1, 0, 3, 2])],
+)
+def test_pages_follow_the_order(store, order, expected):
+    first = store.write(lambda t: [add_job(t, **sample) for sample in SAMPLES])[0].id
+    seen, after = [], None
+    for _ in range(3):
+        query = ListQuery(2, order=read_order(order, jobs.FIELDS), after=after)
+        page = store.read(lambda connection, query=query: jobs.page(connection, None, query))
+        seen, after = seen + [job.id - first for job in page.items], page.resume
+    assert (seen, after) == (expected, None)

@@ -1,0 +1,76 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.harness.network import enter_own_network
+from tests.harness.server import ROOT, clean_environment
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
+
+
+@pytest.fixture
+def connect_gcloud(tmp_path):
+    program = shutil.which("gcloud", path=ROOT / ".tools/gcloud/bin") or shutil.which("gcloud")
+    if program is None:
+        pytest.skip("needs gcloud (conda-forge: google-cloud-sdk)")
+
+    def connect(server):
+        env = clean_environment(
+            CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU=server.url + "/",
+            CLOUDSDK_AUTH_ACCESS_TOKEN=server.token,
+            CLOUDSDK_CORE_PROJECT=server.api.project,
+            CLOUDSDK_CONFIG=tmp_path / "gcloud",
+            CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
+            CLOUDSDK_CORE_DISABLE_USAGE_REPORTING="true",
+            CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK="true",
+            CLOUDSDK_CORE_DISABLE_PROMPTS=1,
+        )
+
+        def gcloud(words, *more, zone="us-central2-b", fails=False):
+            arguments = [program, "compute", "tpus", *words.split(), *more, f"--zone={zone}", "--format=json"]
+            done = subprocess.run(arguments, env=env, capture_output=True, text=True)
+            assert (done.returncode != 0) == fails, done.stderr
+            return done.stderr if fails else json.loads(done.stdout or "null")
+
+        return gcloud
+
+    return connect
+
+
+def test_gcloud_takes_a_node_through_its_life(request, make_server, connect_gcloud):
+    if not enter_own_network(request):
+        return
+    server = make_server("4xv4-8@us-central2-b").start()
+    api, gcloud = server.api, connect_gcloud(server)
+
+    gcloud(
+        "tpu-vm create dev --accelerator-type=v4-32 --version=tpu-ubuntu2204-base --tags=a --labels=team=vision",
+        "--metadata=startup-script=echo worker $CORRAL_RANK",
+        f"--data-disk=source=projects/{api.project}/zones/us-central2-b/disks/data,mode=read-only",
+    )
+    (node,) = gcloud("tpu-vm list", zone="-")
+    assert (node["state"], len(node["networkEndpoints"])) == ("READY", 4)
+    assert api.get(f"/v1/{node['name']}/logs", follow=True).count("worker") == 4
+    assert server.cli("run", "--node", "dev", "--", "echo", "hi").stdout.count("hi") == 4
+    assert "succeeded" in json.dumps(gcloud("tpu-vm get-guest-attributes dev"))
+    assert "0 of 16" in gcloud("tpu-vm create more --type=v4 --topology=2x2x1 --version=host --spot", fails=True)
+
+    gcloud("tpu-vm stop dev")
+    assert (api.node(node)["state"], api.holders()) == ("STOPPED", {})
+    gcloud("tpu-vm start dev")
+    gcloud("tpu-vm update dev --description=new --clear-tags --update-labels=stage=two --internal-ips")
+    described = gcloud("tpu-vm describe dev")
+    assert (described["state"], described["description"], described.get("tags", [])) == ("READY", "new", [])
+    assert (described["labels"], described["networkConfig"].get("enableExternalIps", False)) == (
+        {"team": "vision", "stage": "two"},
+        False,
+    )
+    gcloud("tpu-vm delete dev")
+    assert "was not found" in gcloud("tpu-vm describe dev", fails=True)
+
+    assert {each["type"] for each in gcloud("tpu-vm accelerator-types list")} == {"v4-8", "v4-16", "v4-32"}
+    assert "host" in {each["version"] for each in gcloud("tpu-vm versions list")}
+    assert "2x2x4" in json.dumps(gcloud("topologies list"))
+    assert "service-demo@" in json.dumps(gcloud("tpu-vm service-identity create"))
