@@ -21,6 +21,8 @@ from app.config_file import load_settings
 from app.controller.controller import ACTOR, Controller
 from app.controller.janitor import Janitor
 from app.controller.launches import Launcher
+from app.controller.telemetry import Telemetry
+from app.controller.watchdog import Watchdog
 from app.data_folder import DataFolder, read_line, write_line
 from app.devices.simulated import Simulation
 from app.domain.errors import CorralError, StartupError, listed
@@ -78,7 +80,9 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
             vault = Vault.open(folder.key)
             engine = LocalEngine(folder.path, options.simulations, settings)
             controller = Controller(database, engine, Launcher(settings, vault, url))
-            services = Services(database, engine, controller.memory, vault, settings)
+            telemetry = Telemetry(engine, controller.memory, settings)
+            watchdog = Watchdog(database, engine, controller.memory, telemetry, settings)
+            services = Services(database, engine, controller.memory, telemetry, vault, settings)
             await services.access.install_admin_token(_admin_token(folder))
             write_line(folder.url, url)
             cleanup.push_async_callback(engine.close)
@@ -88,7 +92,8 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
         pools = services.fleet.pool_names()
         for name in settings.pools.keys() - pools:
             log.warning("The configuration names the pool %r, which has no hosts; pools: %s", name, listed(pools))
-        for loop in (controller.run(), Janitor(database, engine).run()):
+        cleanup.push_async_callback(watchdog.store_usage)
+        for loop in (controller.run(), watchdog.run(), Janitor(database, engine).run()):
             cleanup.callback(asyncio.create_task(loop).cancel)
         hosts = [host for pool in pools for host in services.fleet.hosts_in(pool)]
         await _HttpServer(services, lambda: announce(Serving(url, database.description, hosts))).serve([listener])

@@ -6,12 +6,22 @@ import os
 import shlex
 import statistics
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness.waiting import eventually, lines_of
 
 JOBS = "/v1/projects/bench/jobs"
 SLOTS = 8
+
+
+@dataclass
+class Figure:
+    name: str
+    value: float
+    unit: str
+    bare: float | None = None
+    at_most: float | None = None
 
 
 class Client:

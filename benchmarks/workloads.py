@@ -3,18 +3,9 @@
 import random
 import subprocess
 import time
-from dataclasses import dataclass
 
-from benchmarks.rig import JOBS, SLOTS, Client, Stamps, cpu_seconds, median_ms, resident_mb, timed
-
-
-@dataclass
-class Figure:
-    name: str
-    value: float
-    unit: str
-    bare: float | None = None
-    at_most: float | None = None
+from benchmarks.rig import JOBS, SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
+from benchmarks.sampling import sampling
 
 
 def idle(server, folder):
@@ -105,4 +96,4 @@ def long_queue(server, folder):
         client.call("POST", f"/v1/{job['name']}:cancel")
 
 
-WORKLOADS = {each.__name__: each for each in (idle, latency, handover, node_ready, throughput, long_queue)}
+WORKLOADS = {each.__name__: each for each in (idle, sampling, latency, handover, node_ready, throughput, long_queue)}

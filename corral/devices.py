@@ -83,11 +83,23 @@ class StatObject:
 
 
 @dataclass(frozen=True)
+class DeviceProcess:
+    pid: int
+    memory: int | None = None
+    """Bytes of the device's memory."""
+
+
+@dataclass(frozen=True)
 class DeviceStats:
     summary: StatValue | None
     stats: StatObject
+    """Corral reads `utilization` (%), `memory` (MiB used, of the total), `temperature` (C) and `power` (W)."""
     timestamp: float
     """Seconds since the epoch."""
+    processes: Sequence[DeviceProcess] | None = None
+    """Those that use the device; None if that is unknown. One that is no task's keeps it from being handed out."""
+    faults: Sequence[str] = ()
+    """What programs did wrong on it since the last call. A fault of the device itself belongs in its health."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +110,15 @@ class DeviceGroupStats:
     instance_stats: Mapping[str, DeviceStats]
 
 
+class NoDevices(Exception):
+    """Raised by `fingerprint` to say why it finds nothing."""
+
+
 class DeviceBackend(Protocol):
+    """The factory, `fingerprint` and `stats` are called on a thread of the backend's own, and may block."""
+
     def fingerprint(self) -> Sequence[DeviceGroup]:
-        """Every device of this kind on the host; empty if there is none."""
+        """Every device of this kind on the host, with its health. Called every few seconds."""
 
     def reserve(self, device_ids: Sequence[str]) -> Reservation:
         """How a task reaches these devices. With no ids: how to keep a task away from all of them.

@@ -1,11 +1,13 @@
 """The ASGI application and its OpenAPI document."""
 
+import time
 from typing import Any
 
 from fastapi import FastAPI
+from starlette.types import Message, Receive, Scope, Send
 
 from app.api.google.errors import handle_errors
-from app.api.native import disks, events, fleet, health, jobs, logs, own_task
+from app.api.native import disks, events, health, hosts, jobs, logs, metrics, own_task, pools
 from app.api.tpu.routes import tpu_routers
 from app.services.registry import Services
 from corral import __version__
@@ -27,9 +29,23 @@ class Application(FastAPI):
         self.state.services = services
         handle_errors(self)
         # Routes are tried in order, so the busiest come first.
-        others = (logs, own_task, fleet, disks, events, health)
+        others = (logs, own_task, hosts, pools, disks, events, metrics, health)
         for router in (jobs.router, *tpu_routers(), *(module.router for module in others)):
             self.include_router(router)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def timed_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # Only routes' own patterns become labels, so that callers cannot invent series.
+                route = scope.get("route")
+                known = route is not None and scope["method"] in route.methods
+                labels = (scope["method"], route.path) if route and known else ("other", "other")
+                metrics.REQUESTS.labels(*labels, message["status"]).observe(time.perf_counter() - began)
+            await send(message)
+
+        await super().__call__(scope, receive, timed_send)
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()

@@ -7,7 +7,18 @@ from collections.abc import Callable
 from app.cli.client import Client, CommandError, Json, ServerAway, path
 from app.cli.following import LogPrinter, exit_code, job_route, outcome, wait_for_end
 from app.cli.options import Commands, Options, add_command, add_json, add_project, seconds
-from app.cli.output import elapsed, note, pairs, print_fields, print_json, print_table, printable, short_name
+from app.cli.output import (
+    elapsed,
+    local_time,
+    note,
+    pairs,
+    print_fields,
+    print_json,
+    print_table,
+    printable,
+    short_name,
+)
+from app.domain.units import approximate_size
 
 _UNFINISHED = "state = QUEUED OR state = RUNNING OR state = STOPPING"
 
@@ -67,7 +78,7 @@ def queue(options: Options) -> None:
 def _row(job: Json) -> list[object]:
     name = job["displayName"] or _command(job)
     age = elapsed(job.get("startTime") or job["createTime"], job.get("endTime"))
-    reason = job.get("waiting") or job.get("error") or {"message": _progress(job)}
+    reason = job.get("waiting") or job.get("error") or {"message": _idleness(job) or _progress(job)}
     name = name if len(name) <= 28 else name[:25] + "..."
     return [job["id"], job["state"], name, job["pool"], _slots(job), job["priority"], age, reason["message"]]
 
@@ -82,6 +93,18 @@ def _slots(job: Json) -> str:
 
 def _progress(job: Json) -> str:
     return f"{job['progress']:.0%}" if "progress" in job else ""
+
+
+def _idleness(job: Json) -> str:
+    if not (idle := job.get("idle")):
+        return ""
+    reclaim = f"; to be stopped at {local_time(idle['reclaimTime'])}" if "reclaimTime" in idle else ""
+    return f"idle for {elapsed(idle['since'])}{reclaim}"
+
+
+def _use(job: Json, figure: str, written: Callable[[int], str]) -> str:
+    usage = job.get("usage", {})
+    return ", ".join(f"{kind} {written(usage[kind + figure])}" for kind in ("mean", "peak") if kind + figure in usage)
 
 
 def show(options: Options) -> None:
@@ -103,6 +126,10 @@ def show(options: Options) -> None:
             "Error": job.get("error", {}).get("message"),
             "Exit code": job.get("exitCode"),
             "Progress": _progress(job),
+            "Idle": _idleness(job),
+            "Device use": _use(job, "Utilization", "{:.0f}%".format),
+            "Device memory": _use(job, "DeviceMemory", approximate_size),
+            "Memory": _use(job, "Memory", approximate_size),
             "Attempt": job["attempt"],
             "Command": _command(job),
             "Folder": job.get("workingDirectory"),

@@ -1,12 +1,13 @@
 """Parses the command line and turns every failure into one line and an exit code."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from app.cli import devices, jobs, nodes, serve, submit
+from app.cli import devices, doctor, hosts, jobs, nodes, serve, submit
 from app.cli.client import CommandError
 from app.cli.output import note
 from corral import __version__
@@ -21,12 +22,15 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"corral {__version__}")
     parser.set_defaults(run=lambda _: parser.print_help())
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (serve, submit, jobs, devices, nodes):
+    for module in (serve, submit, jobs, devices, nodes, hosts, doctor):
         module.add_commands(commands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not end a listing.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
     try:
         code: int = options.run(options) or 0

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 from app.cli.client import Client, CommandError, Json, path
-from app.cli.options import Commands, Options, add_command, add_json, add_project, pair, read_text
-from app.cli.output import elapsed, pairs, print_fields, print_json, print_table, printable
+from app.cli.options import Commands, Options, add_command, add_group, add_json, add_project, pair, read_text
+from app.cli.output import elapsed, local_time, pairs, print_fields, print_json, print_table, printable
 from app.domain.errors import listed, suggestion
 
 
 def add_commands(commands: Commands) -> None:
-    group = commands.add_parser("node", help="Lease devices as nodes, which hold them until they are stopped.")
-    group.set_defaults(run=lambda _: group.print_help())
-    verbs = group.add_subparsers(title="commands", metavar="COMMAND")
+    verbs = add_group(commands, "node", "Lease devices as nodes, which hold them until they are stopped.")
 
     def add(name: str, run: Callable[[Options], None], named: bool = True) -> argparse.ArgumentParser:
         parser = add_command(verbs, name, run)
@@ -195,6 +193,8 @@ def show(options: Options) -> None:
             "Created": node["createTime"],
         }
     )
+    for symptom in node.get("symptoms", ()):
+        print(printable(f"{local_time(symptom['createTime'])}  {symptom['symptomType']}: {symptom['details']}"))
     answer = client.call("POST", f"/v2/{node['name']}:getGuestAttributes", {"queryPath": "corral/"})
     workers = [
         {item["key"]: item["value"] for item in each["queryValue"]["items"]} for each in answer["guestAttributes"]

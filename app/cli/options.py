@@ -3,8 +3,10 @@
 import argparse
 import codecs
 import os
+import re
 import sys
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +29,12 @@ def add_command(commands: Commands, name: str, run: Callable[[Options], int | No
     return parser
 
 
+def add_group(commands: Commands, name: str, text: str) -> Commands:
+    group = commands.add_parser(name, help=text, description=text)
+    group.set_defaults(run=lambda _: group.print_help())
+    return group.add_subparsers(title="commands", metavar="COMMAND")
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the API's JSON")
 
@@ -46,6 +54,26 @@ def seconds(text: str) -> float:
 
 def duration(text: str) -> str:
     return format_duration(seconds(text))
+
+
+def moment(text: str) -> str:
+    """`+2h`, the next `18:00`, or a date and time, which is local unless it has a zone."""
+    now = datetime.now().astimezone()
+    try:
+        if clock := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})", text):
+            when = now.replace(hour=int(clock[1]), minute=int(clock[2]), second=0, microsecond=0, tzinfo=None)
+            when += timedelta(days=when.astimezone() <= now)
+        elif re.match(r"[0-9]{4}-", text):
+            when = datetime.fromisoformat(text)
+        elif ":" not in text or text.startswith("+"):
+            when = now + timedelta(seconds=parse_duration(text.removeprefix("+")))
+        else:
+            raise ValueError
+        return when.astimezone().isoformat()
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a time; write it like +2h, 18:00 or '2030-01-31 09:00'"
+        ) from None
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -47,6 +47,10 @@ def short_name(resource: str) -> str:
     return f"{kind.removesuffix('s')} {name}"
 
 
+def local_time(time: str) -> str:
+    return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
 def elapsed(start: str, end: str | None = None) -> str:
     finish = datetime.fromisoformat(end) if end else datetime.now(UTC)
     minutes, secs = divmod(max(0, round((finish - datetime.fromisoformat(start)).total_seconds())), 60)

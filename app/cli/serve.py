@@ -79,6 +79,7 @@ def _banner(url: str, database: str, hosts: "Sequence[Host]", folder: DataFolder
     lines = [
         f"Corral is serving at {url}",
         f"  Devices   {found}, on {counted(len(hosts), 'host')}",
+        *(f"            {line}" for line in _why_these_devices(hosts[0])),
         f"  Database  {database}",
         f"  Token     {folder.token}",
         "",
@@ -89,3 +90,11 @@ def _banner(url: str, database: str, hosts: "Sequence[Host]", folder: DataFolder
         lines.append(f"  export CORRAL_DATA_DIR={shlex.quote(str(folder.path))}")
     program = "corral" if shutil.which("corral") == sys.argv[0] else shlex.quote(os.path.abspath(sys.argv[0]))
     return "\n".join([*lines, f"  {program} run -- echo hello"])
+
+
+def _why_these_devices(host: "Host") -> list[str]:
+    """When it has fallen back to CPU slots, every backend's reason; otherwise only trouble."""
+    fell_back = any(status.name == "cpu" for status in host.backends)
+    shown = ("FAILED", "NOT_ANSWERING", *(["NOTHING_FOUND"] if fell_back or host.unconfirmed else []))
+    lines = [f"{status.name}: {status.message}" for status in host.backends if status.state in shown]
+    return ["CPU cores are the slots, since there is no accelerator to use:", *lines] if fell_back else lines

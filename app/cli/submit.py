@@ -33,7 +33,7 @@ def _add_job_options(parser: argparse.ArgumentParser) -> None:
     add("-n", "--slots", type=int, metavar="N", help="devices for each task; 1 by default, and 0 is allowed")
     add("-r", "--replicas", type=int, metavar="N", help="copies of the task, started together")
     add("--cpus", type=float, metavar="N", help="CPUs for each task")
-    add("--memory", metavar="SIZE", help="memory for each task, such as 16Gi")
+    add("--memory", metavar="SIZE", help="for each task, such as 16Gi; one that uses more is killed")
     add("--model", help="a part of the device's name, such as h100")
     add("--filter", help="a test of the device's attributes, such as 'memory >= 40Gi'")
     add("--pool", help="the first pool by default")

@@ -2,20 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from app.controller import job_flow, node_flow
+from app.controller import host_flow, job_flow, node_flow
 from app.controller.launches import Launcher
 from app.controller.memory import Memory
 from app.controller.reports import apply_reports, reconcile
 from app.controller.step import Orders, Step
 from app.domain.errors import CorralError, Unavailable
-from app.domain.hosts import Host
 from app.domain.names import Ref
 from app.domain.states import TaskState
 from app.domain.tasks import Fault
+from app.domain.units import Micros
 from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
 from app.scheduler.plan import schedule
 from app.store import nodes
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 ACTOR = "corral"
 _PAUSE_AFTER_FAILURE = 0.5
+_FLOWS = {"jobs": job_flow.advance, "nodes": node_flow.advance, "hosts": host_flow.advance}
 
 
 @dataclass
@@ -34,6 +35,7 @@ class _Inbox:
 
     due: set[Ref] = field(default_factory=set)
     reports: dict[int, TaskReport] = field(default_factory=dict)
+    hosts_changed: bool = False
     census: bool = False
     """Whether `reports` covers every task that the engine knows."""
 
@@ -45,7 +47,7 @@ class Controller:
         self._launcher = launcher
         ports = launcher.settings.engine
         self.memory = Memory(range(ports.first_port, ports.last_port + 1))
-        self._hosts: Sequence[Host] | None = None
+        self._alarms: dict[Ref, asyncio.TimerHandle] = {}
         self._inbox = _Inbox()
         self._stale = True
         self._wake = asyncio.Event()
@@ -53,9 +55,8 @@ class Controller:
         engine.subscribe(self._on_engine_event)
 
     def committed(self, actor: str, changed: set[Ref]) -> None:
-        if actor != ACTOR and (due := {ref for ref in changed if ref.kind in ("jobs", "nodes")}):
-            self._inbox.due |= due
-            self._wake.set()
+        if actor != ACTOR and (due := {ref for ref in changed if ref.kind in _FLOWS}):
+            self._look_at(due)
 
     def commit_in_doubt(self) -> None:
         self._stale = True
@@ -79,7 +80,22 @@ class Controller:
             self.commit_in_doubt()
             return False
         orders.send(self._engine)
+        for ref, moment in orders.alarms.items():
+            self._set_alarm(ref, moment)
         return True
+
+    def _look_at(self, due: set[Ref]) -> None:
+        self._inbox.due |= due
+        self._wake.set()
+
+    def _set_alarm(self, ref: Ref, moment: Micros) -> None:
+        def ring() -> None:
+            del self._alarms[ref]
+            self._look_at({ref})
+
+        if earlier := self._alarms.get(ref):
+            earlier.cancel()
+        self._alarms[ref] = asyncio.get_running_loop().call_later(max(0.001, moment / 1e6 - time.time()), ring)
 
     def _on_engine_event(self, event: EngineEvent) -> None:
         match event:
@@ -89,7 +105,8 @@ class Controller:
                 self._inbox.reports = {report.task_id: report for report in event.reports}
                 self._inbox.census = True
             case HostsChanged():
-                self._hosts = event.hosts
+                self.memory.inventory = {host.name: host for host in event.hosts}
+                self._inbox.hosts_changed = True
             case _:
                 return
         self._wake.set()
@@ -98,9 +115,8 @@ class Controller:
         self._wake.clear()
         inbox, self._inbox = self._inbox, _Inbox()
         step = Step(transaction, self.memory, inbox.due)
-        if self._hosts is not None:
-            self.memory.set_hosts(self._hosts)
-            self._hosts = None
+        if inbox.hosts_changed or self._stale:
+            host_flow.adopt_inventory(step)
         if self._stale:
             self._stale = False
             self.memory.reload(transaction.connection)
@@ -112,7 +128,7 @@ class Controller:
         while True:
             while step.due:
                 ref = step.due.pop()
-                (job_flow if ref.kind == "jobs" else node_flow).advance(step, ref)
+                _FLOWS[ref.kind](step, ref)
             self._follow_plan(step)
             if not step.due:
                 self._launch(step)
@@ -120,6 +136,7 @@ class Controller:
                 return step.orders
 
     def _follow_plan(self, step: Step) -> None:
+        self.memory.cluster.now = step.transaction.now
         plan = schedule(self.memory.cluster, self.memory.queue)
         self.memory.reserved = plan.reserved
         for request, allocations in plan.starts:
@@ -130,11 +147,13 @@ class Controller:
 
     def _launch(self, step: Step) -> None:
         unlaunched, step.unlaunched = step.unlaunched, {}
-        for owner, tasks in unlaunched.items():
+        for tasks in unlaunched.values():
             if not (starting := [task for task in tasks if task.state is TaskState.STARTING]):
                 continue
             try:
-                step.orders.starts += self._launcher.launches(step.transaction.connection, owner, starting)
+                step.orders.starts += self._launcher.launches(
+                    step.transaction.connection, self.memory.inventory, starting
+                )
             except CorralError as error:
                 failed = partial(TaskReport, end_time=step.transaction.now, fault=Fault.START_FAILED)
                 apply_reports(step, [failed(task.id, message=error.message) for task in starting])

@@ -1,15 +1,18 @@
 """Works out what each new task runs, and with which variables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from app.domain.accelerators import TPU_GENERATIONS, AcceleratorType
+from app.domain.hosts import Host, family_of
 from app.domain.jobs import Job
 from app.domain.names import Ref
 from app.domain.nodes import Node
 from app.domain.settings import Settings
 from app.domain.tasks import Role, Task
+from app.domain.tpu_variables import gang_variables
 from app.engines.interface import Launch
 from app.store import jobs, nodes, tasks
 from app.vault import Vault
@@ -21,28 +24,32 @@ class Launcher:
     vault: Vault
     server_url: str
 
-    def launches(self, connection: Connection, owner: Ref, starting: Sequence[Task]) -> list[Launch]:
+    def launches(self, connection: Connection, hosts: Mapping[str, Host], starting: Sequence[Task]) -> list[Launch]:
         """Raises a CorralError if the tasks cannot be started."""
-        first = starting[0]
+        first, owner = starting[0], starting[0].owner
         node = nodes.find(connection, first.node_id) if first.node_id else None
         shared = self._node_variables(node) if node else {}
         shared |= {"CORRAL_URL": self.server_url, "CORRAL_ATTEMPT": str(first.attempt), "CORRAL_WORLD_SIZE": "1"}
+        by_rank: Mapping[int, dict[str, str]] = {}
         if first.allocation.port is not None:
             gang = tasks.of_attempts(connection, owner, first.attempt, first.attempt)
-            peers = [f"{task.address}:{task.allocation.port}" for task in gang if task.role is not Role.SHUTDOWN]
+            gang = [task for task in gang if task.role is not Role.SHUTDOWN]
+            peers = [f"{task.address}:{task.allocation.port}" for task in gang]
             shared |= {"CORRAL_PEERS": ",".join(peers), "CORRAL_WORLD_SIZE": str(len(peers))}
+            by_rank = dict(enumerate(_tpu_variables(hosts, gang)))
+        variables = [(task, by_rank.get(task.rank, {}) | shared) for task in starting]
         if owner.kind == "nodes":
             assert node is not None
-            return [self._script_launch(node, task, shared) for task in starting]
+            return [self._script_launch(node, task, own) for task, own in variables]
         job = jobs.find(connection, owner.id)
         assert job is not None
-        return self._job_launches(connection, job, starting, shared)
+        return self._job_launches(connection, job, variables)
 
     def _job_launches(
-        self, connection: Connection, job: Job, starting: Sequence[Task], shared: dict[str, str]
+        self, connection: Connection, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]
     ) -> list[Launch]:
         spec, private = job.spec, self.vault.unseal(jobs.sealed_env(connection, job.id))
-        env = {**shared, **spec.env, **private.secrets, "CORRAL_JOB_ID": str(job.id)}
+        env = {**spec.env, **private.secrets, "CORRAL_JOB_ID": str(job.id)}
         return [
             Launch(
                 task.id,
@@ -53,12 +60,13 @@ class Launcher:
                 working_directory=spec.working_directory,
                 node=Ref("nodes", job.node_id) if job.node_id else None,
                 inherited_env=private.inherited,
-                env={**env, **self._task_variables(task)},
+                env={**own, **env, **self._task_variables(task)},
                 time_limit=spec.time_limit,
+                memory_limit=spec.memory,
                 stop_signal=spec.stop_signal,
                 grace_period=spec.grace_period,
             )
-            for task in starting
+            for task, own in starting
         ]
 
     def _script_launch(self, node: Node, task: Task, shared: dict[str, str]) -> Launch:
@@ -93,3 +101,15 @@ class Launcher:
         if task.allocation.port is not None:
             variables["CORRAL_PORT"] = str(task.allocation.port)
         return variables
+
+
+def _tpu_variables(hosts: Mapping[str, Host], gang: Sequence[Task]) -> list[dict[str, str]]:
+    """What makes the chips of a gang one slice. Nothing for other devices."""
+    peers = []
+    for task in gang:
+        host, devices = hosts.get(task.allocation.host), task.allocation.device_ids
+        place = host.position(devices[0]) if host and devices else None
+        if place is None or (family := family_of(place[0])) not in TPU_GENERATIONS:
+            return []
+        peers.append((task.address, place[1]))
+    return gang_variables(AcceleratorType(family, len(gang), len(devices)), peers)

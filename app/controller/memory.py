@@ -1,12 +1,13 @@
 """The controller's cache of the database: the queue, and the tasks that hold something."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
 from app.domain.hosts import Host
 from app.domain.jobs import Job
 from app.domain.names import Ref
+from app.domain.readings import Usage
 from app.domain.tasks import Role, Task
 from app.scheduler.cluster import Cluster, Holding
 from app.scheduler.placement import Resource
@@ -25,6 +26,10 @@ class Memory:
         self.tasks: dict[int, Task] = {}
         self.reserved: Mapping[Resource, Request] = {}
         """From the last plan."""
+        self.inventory: Mapping[str, Host] = {}
+        """The engine's latest word, which `cluster` takes over in the next step."""
+        self.usage: dict[Ref, Usage] = {}
+        """What jobs have used since it was last stored."""
         self._by_owner: dict[Ref, dict[int, Task]] = {}
 
     def reload(self, connection: Connection) -> None:
@@ -35,9 +40,9 @@ class Memory:
         for task in unreleased:
             self.add(task)
 
-    def set_hosts(self, hosts: Sequence[Host]) -> None:
-        lendable, self.cluster = self.cluster.lendable, Cluster(hosts, self.cluster.ports)
-        self.cluster.lendable = lendable
+    def adopt_inventory(self) -> None:
+        old, self.cluster = self.cluster, Cluster(self.inventory.values(), self.cluster.ports)
+        self.cluster.lendable, self.cluster.drains = old.lendable, old.drains
         for task in self.tasks.values():
             self._hold(task)
 

@@ -10,7 +10,7 @@ from app.domain.errors import Code
 from app.domain.hosts import Allocation, Host, Shape, family_of
 from app.domain.jobs import MAX_PRIORITY, EndReason
 from app.domain.names import Ref
-from app.domain.nodes import Node, Operation, Verb
+from app.domain.nodes import Node, Operation, Symptom, Verb
 from app.domain.states import JobState, NodeState, TaskState
 from app.domain.tasks import Fault, Role, Task
 from app.scheduler.queue import Request
@@ -37,6 +37,13 @@ def refuse(step: Step, ref: Ref, shortage: str) -> None:
         flow.undo(Code.RESOURCE_EXHAUSTED, "NO_CAPACITY", message)
 
 
+def note_out_of_memory(step: Step, task: Task) -> None:
+    if node := nodes.find(step.transaction.connection, task.node_id or 0):
+        who = f"Job {task.job_id}" if task.job_id else "A script"
+        details = f"{who} ran out of memory: {task.message}."
+        nodes.add_symptom(step.transaction, node, Symptom.OUT_OF_MEMORY, task.rank, details)
+
+
 class _NodeFlow:
     def __init__(self, step: Step, node: Node, operation: Operation | None) -> None:
         self.step = step
@@ -61,13 +68,10 @@ class _NodeFlow:
 
     def advance(self) -> None:
         node, operation = self.node, self.operation
-        if operation and operation.cancel_requested and operation.verb in (Verb.CREATE, Verb.START):
+        if operation and operation.cancel_requested and operation.verb in (Verb.CREATE, Verb.START, Verb.MAINTAIN):
             self.undo(Code.CANCELLED, "CANCELLED", f"The {operation.verb} was cancelled and has been undone.")
-        if node.state is NodeState.READY and (lost := next((w for w in self.workers if w.fault), None)):
-            description = f"Worker {lost.rank} was lost: {lost.message}."
-            nodes.move(
-                self.transaction, node, NodeState.RESTARTING, "LOST", description, health_description=description
-            )
+        if node.state is NodeState.READY or node.state.coming_up:
+            self._check_workers()
         if node.state.coming_up:
             self._come_up()
         if node.state is NodeState.READY:
@@ -89,16 +93,36 @@ class _NodeFlow:
         state = NodeState.DELETING if self.node.state is NodeState.CREATING else NodeState.STOPPING
         nodes.move(self.transaction, self.node, state, reason, message)
 
+    def _check_workers(self) -> None:
+        """Retires them all if one of them is lost or cannot stay where it is."""
+        node = self.node
+        for worker in self.workers if node.retired_attempt < node.attempt else ():
+            if worker.fault is Fault.LOST:
+                reason, description = EndReason.TASK_LOST, f"Worker {worker.rank} was lost: {worker.message}."
+            elif trouble := self.step.trouble(worker):
+                reason, description = trouble
+            else:
+                continue
+            nodes.update(self.transaction, node, retired_attempt=node.attempt, health_description=description)
+            if reason is EndReason.DEVICE_FAILED:
+                nodes.add_symptom(self.transaction, node, Symptom.MESH_BUILD_FAIL, worker.rank, description)
+            if node.state is NodeState.READY:
+                state = NodeState.RESTARTING if reason is EndReason.TASK_LOST else NodeState.REPAIRING
+                nodes.move(self.transaction, node, state, reason, description)
+            self._interrupt_jobs(reason, f"Its node had to start again. {description}", (JobState.RUNNING,))
+            return
+
     def _come_up(self) -> None:
         if failed := next((worker for worker in self.workers if worker.fault is Fault.START_FAILED), None):
             self.undo(Code.INTERNAL, "START_FAILED", f"Worker {failed.rank} could not start: {failed.message}.")
             return
-        if any(worker.fault or not worker.state.wanted for worker in self.workers):
-            self._interrupt_jobs(EndReason.TASK_LOST, "Its node lost a worker.", (JobState.RUNNING,))
-            self._let_go("LOST")
+        if self.workers and self.node.retired_attempt == self.node.attempt:
+            self._interrupt_jobs(EndReason.MAINTENANCE, self.node.health_description, (JobState.RUNNING,))
+            self._run_shutdown_scripts()
+            self._let_go("RETIRED")
         if not self.workers:
             self.step.memory.queue.put(self._request())
-        elif all(worker.state is TaskState.RUNNING for worker in self.workers):
+        elif self.node.retired_attempt < self.node.attempt and all(w.state is TaskState.RUNNING for w in self.workers):
             nodes.move(self.transaction, self.node, NodeState.READY, "WORKERS_STARTED", health_description="")
 
     def _serve(self) -> None:
@@ -118,7 +142,7 @@ class _NodeFlow:
         if self.workers or self.guests:
             return
         if node.state is NodeState.STOPPING:
-            nodes.move(self.transaction, node, NodeState.STOPPED, "WORKERS_ENDED", health_description="")
+            nodes.move(self.transaction, node, NodeState.STOPPED, "WORKERS_ENDED")
             self._finish_operation()
         else:
             if self.operation:
@@ -135,8 +159,8 @@ class _NodeFlow:
                 self.step.release(worker)
 
     def _run_shutdown_scripts(self) -> None:
-        running = {w.rank: w.allocation for w in self.workers if w.state is TaskState.RUNNING and not w.fault}
-        if not running or not self.node.script("shutdown-script"):
+        running = {w.rank: w.allocation for w in self.workers if w.state is TaskState.RUNNING}
+        if not running or any(w.fault is Fault.LOST for w in self.workers) or not self.node.script("shutdown-script"):
             return
         so_far = tasks.of_attempts(self.connection, self.node.ref, self.node.attempt, self.node.attempt)
         if not any(task.role is Role.SHUTDOWN for task in so_far):
@@ -162,8 +186,8 @@ class _NodeFlow:
 
     def _request(self) -> Request:
         node = self.node
-        # A node that lost its workers was promised its devices, so it waits for them ahead of everything else.
-        returning = node.state is NodeState.RESTARTING
+        # A node that had to leave its workers was promised its devices, so it waits for them ahead of everything else.
+        returning = node.state.returning
         shape = Shape(
             node.pool,
             node.workers,

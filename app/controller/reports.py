@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from app.controller import job_flow
+from app.controller import job_flow, node_flow
 from app.controller.step import Step
 from app.domain.states import TaskState
 from app.domain.tasks import Fault, Role, Task
@@ -58,6 +58,8 @@ def _apply(step: Step, task: Task, report: TaskReport) -> None:
     tasks.save(step.transaction, task, state, report.fault or ("EXITED" if state.ended else "STARTED"), **news)
     if task.released:
         step.memory.remove(task)
+    if news.get("fault") is Fault.OUT_OF_MEMORY and task.node_id is not None:
+        node_flow.note_out_of_memory(step, task)
     if task.job_id is None:
         step.due.add(task.owner)
     elif news.keys() != {"start_time"}:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from app.controller.memory import Memory
 from app.domain.hosts import Allocation
-from app.domain.jobs import Job
+from app.domain.jobs import EndReason, Job
 from app.domain.names import Ref
 from app.domain.nodes import Node
 from app.domain.states import TaskState
 from app.domain.tasks import Role, Task
+from app.domain.units import Micros
 from app.engines.interface import Engine, Launch
 from app.store import tasks
 from app.store.transaction import Transaction
@@ -23,6 +24,8 @@ class Orders:
     stops: list[int] = field(default_factory=list)
     starts: list[Launch] = field(default_factory=list)
     forgets: list[int] = field(default_factory=list)
+    alarms: dict[Ref, Micros] = field(default_factory=dict)
+    """For the controller itself: when to look at something again."""
 
     def send(self, engine: Engine) -> None:
         for node, disks in self.disks.items():
@@ -67,6 +70,17 @@ class Step:
             if task.state.wanted and (task.exit_time is None or task.role is Role.WORKER):
                 tasks.save(self.transaction, task, TaskState.STOPPING, reason)
                 self.orders.stops.append(task.id)
+
+    def trouble(self, task: Task) -> tuple[EndReason, str] | None:
+        """Why the task cannot stay where it is, if it cannot."""
+        name, host = task.allocation.host, self.memory.host(task.allocation.host)
+        if host and host.broken:
+            for device_id in host.broken.keys() & task.allocation.device_ids:
+                return EndReason.DEVICE_FAILED, f"Device {device_id} on host {name} failed: {host.broken[device_id]}."
+        drain = self.memory.cluster.drains.get(name)
+        if drain and drain.evict and drain.time <= self.transaction.now:
+            return EndReason.MAINTENANCE, f"Host {name} was drained" + (f": {drain.reason}." if drain.reason else ".")
+        return None
 
     def release(self, task: Task) -> None:
         tasks.save(self.transaction, task, task.state, "", released=True)

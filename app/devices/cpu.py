@@ -37,11 +37,11 @@ class CpuBackend:
     def stats(self) -> Sequence[DeviceGroupStats]:
         """Each core's use since the last call."""
         before, self._ticks = self._ticks, _read_ticks()
-        readings = {}
+        readings = dict.fromkeys(self._ids, DeviceStats(None, StatObject(), time.time()))
         for core in self._ids:
             if core in before and core in self._ticks and (total := self._ticks[core][1] - before[core][1]) > 0:
                 busy = StatValue(round(100 * (self._ticks[core][0] - before[core][0]) / total, 1), unit="%")
-                readings[core] = DeviceStats(busy, StatObject({"utilization": busy}), time.time())
+                readings[core] = DeviceStats(busy, StatObject({"coreUtilization": busy}), time.time())
         return [DeviceGroupStats(self._vendor, "cpu", self._name, readings)]
 
 

@@ -1,22 +1,36 @@
-"""Chooses the backends for this machine."""
+"""The backends that this installation has."""
 
-import logging
-from importlib.metadata import entry_points
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 
-from app.devices.cpu import CpuBackend
+from app.devices.support import BackendOptions
 from corral.devices import DeviceBackend
 
-log = logging.getLogger(__name__)
+Factory = Callable[[], DeviceBackend]
 
 
-def discover_backends() -> list[DeviceBackend]:
-    """Every installed backend that finds a device or, if none does, the CPU's."""
-    found: list[DeviceBackend] = []
-    for entry in entry_points(group="corral.devices"):
-        try:
-            backend: DeviceBackend = entry.load()()
-            if any(group.devices for group in backend.fingerprint()):
-                found.append(backend)
-        except Exception as error:
-            log.warning("The device backend %s failed and is left out: %r", entry.name, error)
-    return found or [CpuBackend()]
+def accelerator_backends(options: BackendOptions) -> dict[str, Factory]:
+    """By name. Nothing is imported until its factory is called, since even that can fail or hang."""
+    factories: dict[str, Factory] = {"nvidia": partial(_nvidia, options), "tpu": partial(_tpu, options)}
+    for entry in sorted(entry_points(group="corral.devices"), key=lambda entry: entry.name):
+        taken = entry.name in factories or entry.name == "cpu"
+        factories[f"{entry.name} ({entry.module})" if taken else entry.name] = partial(_installed, entry)
+    return factories
+
+
+def _nvidia(options: BackendOptions) -> DeviceBackend:
+    from app.devices.nvidia.backend import NvidiaBackend
+
+    return NvidiaBackend(options)
+
+
+def _tpu(options: BackendOptions) -> DeviceBackend:
+    from app.devices.tpu.backend import TpuBackend
+
+    return TpuBackend(options)
+
+
+def _installed(entry: EntryPoint) -> DeviceBackend:
+    backend: DeviceBackend = entry.load()()
+    return backend

@@ -1,5 +1,6 @@
 """Devices that do not exist. Tasks on them really run, on this machine's CPUs."""
 
+import dataclasses
 import re
 import time
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from app.domain.accelerators import TPU_GENERATIONS, AcceleratorType
 from app.domain.errors import InvalidArgument, quoted, suggestion
 from app.domain.names import check_scope
+from app.domain.tpu_variables import chip_variables
 from corral.devices import (
     Attribute,
     Device,
@@ -60,6 +62,7 @@ class Simulation:
 
 class SimulatedBackend:
     def __init__(self, host: str, host_type: AcceleratorType, slice_name: str) -> None:
+        self._host_type = host_type
         family = host_type.family
         attributes = {"family": Attribute(family), "simulated": Attribute(True)}
         if generation := host_type.generation:
@@ -76,11 +79,18 @@ class SimulatedBackend:
     def fingerprint(self) -> Sequence[DeviceGroup]:
         return [self._group]
 
+    def set_health(self, device_id: str, healthy: bool) -> None:
+        changed = Device(device_id, healthy, "" if healthy else "a simulated fault")
+        devices = [changed if device.id == device_id else device for device in self._group.devices]
+        self._group = dataclasses.replace(self._group, devices=devices)
+
     def reserve(self, device_ids: Sequence[str]) -> Reservation:
-        indices = ",".join(str(self._ids.index(each)) for each in device_ids)
+        indices = [self._ids.index(each) for each in device_ids]
         envs = {"CORRAL_SIMULATED": "1", "JAX_PLATFORMS": "cpu"}
-        if variable := {"gpu": "CUDA_VISIBLE_DEVICES", "tpu": "TPU_VISIBLE_CHIPS"}.get(self._group.device_type):
-            envs[variable] = indices
+        if self._group.device_type == "gpu":
+            envs["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, indices))
+        elif self._group.device_type == "tpu":
+            envs |= chip_variables(self._host_type, indices) if indices else {"TPU_VISIBLE_CHIPS": ""}
         return Reservation(envs)
 
     def stats(self) -> Sequence[DeviceGroupStats]:

@@ -13,7 +13,7 @@ from app.domain.hosts import Host, family_of, slice_of
 class TpuGeneration:
     family: str
     config_type: str
-    """Its name in the Cloud TPU API's AcceleratorConfig."""
+    """Its name in the Cloud TPU API's AcceleratorConfig, if it has one."""
     label: str
     units_per_chip: int
     """What the number in a type's name counts: 2 for cores, 1 for chips."""
@@ -31,6 +31,7 @@ TPU_GENERATIONS = {
         TpuGeneration("v5p", "V5P", "TPU v5p", 2, 3, 95, (4,)),
         TpuGeneration("v5litepod", "V5LITE_POD", "TPU v5e", 1, 2, 16, (1, 4, 8)),
         TpuGeneration("v6e", "V6E", "TPU v6e", 1, 2, 32, (1, 4, 8)),
+        TpuGeneration("tpu7x", "", "TPU 7x", 2, 3, 192, (4,)),
     )
 }
 _CHIPS_PER_POD_WORKER = 4
@@ -52,23 +53,26 @@ class AcceleratorType:
         return f"{self.family}-{self.workers * self.slots * (self.generation.units_per_chip if self.generation else 1)}"
 
     @property
-    def config(self) -> dict[str, str] | None:
-        """A TPU type's AcceleratorConfig, with the most compact arrangement of its chips."""
-        if self.generation is None:
-            return None
-        sides, rest = [1] * self.generation.dimensions, self.workers * self.slots
+    def topology(self) -> list[int]:
+        """The most compact arrangement of a TPU type's chips."""
+        sides, rest = [1] * (self.generation.dimensions if self.generation else 1), self.workers * self.slots
         for factor in range(2, rest + 1):
             while rest % factor == 0:
                 sides[sides.index(min(sides))] *= factor
                 rest //= factor
-        topology = "x".join(str(side) for side in sorted(sides, key=lambda side: (side == 1, side)))
-        return {"type": self.generation.config_type, "topology": topology}
+        return sorted(sides, key=lambda side: (side == 1, side))
+
+    @property
+    def config(self) -> dict[str, str] | None:
+        if not (self.generation and self.generation.config_type):
+            return None
+        return {"type": self.generation.config_type, "topology": "x".join(map(str, self.topology))}
 
 
 def type_name_for(config_type: str, topology: str) -> str:
     """The accelerator type that an AcceleratorConfig describes."""
     generation = next((each for each in TPU_GENERATIONS.values() if each.config_type == config_type), None)
-    if generation is None:
+    if generation is None or not config_type:
         raise ValueError("needs a type, such as V4")
     if not re.fullmatch("x".join(["[1-9][0-9]{0,3}"] * generation.dimensions), topology):
         example = "2x2x1" if generation.dimensions == 3 else "2x2"
@@ -82,7 +86,8 @@ def accelerator_types(hosts: Iterable[Host]) -> dict[str, AcceleratorType]:
     for host in hosts:
         for group in host.groups:
             together = (slice_of(group) or host.name) if group.device_type == "tpu" else None
-            sizes[family_of(group), group.device_name, together].append(len(group.devices))
+            if count := sum(device.id not in host.excluded for device in group.devices):
+                sizes[family_of(group), group.device_name, together].append(count)
     found = {each for (family, *_), host_sizes in sizes.items() for each in _types_of(family, host_sizes)}
     by_name: dict[str, AcceleratorType] = {}
     for each in sorted(found):

@@ -1,10 +1,36 @@
 """Hosts, and what tasks ask of them and hold on them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
 
-from corral.devices import DeviceGroup
+from app.domain.units import Micros
+from corral.devices import Device, DeviceGroup
+
+
+class BackendState(StrEnum):
+    FOUND = "FOUND"
+    NOTHING_FOUND = "NOTHING_FOUND"
+    FAILED = "FAILED"
+    NOT_ANSWERING = "NOT_ANSWERING"
+
+
+@dataclass(frozen=True, slots=True)
+class BackendStatus:
+    name: str
+    state: BackendState
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class OutsideProcess:
+    """One that uses a device without having been given it. Its user and command are empty if they cannot be seen."""
+
+    pid: int
+    user: str = ""
+    command: str = ""
 
 
 @dataclass(frozen=True)
@@ -19,6 +45,49 @@ class Host:
     memory: int
     groups: Sequence[DeviceGroup]
     simulated: bool = False
+    excluded: frozenset[str] = frozenset()
+    """Devices that are never handed out. They stay in their groups, since a TPU chip's place there matters."""
+    unconfirmed: frozenset[str] = frozenset()
+    """Devices that are shown as unhealthy only because their backend no longer reports them."""
+    outside: Mapping[str, Sequence[OutsideProcess]] = field(default_factory=dict)
+    backends: Sequence[BackendStatus] = ()
+
+    def devices(self) -> Iterator[Device]:
+        return (device for group in self.groups for device in group.devices)
+
+    @cached_property
+    def inventory(self) -> frozenset[str]:
+        """The devices that it could offer at its best."""
+        return frozenset(device.id for device in self.devices()) - self.excluded
+
+    @cached_property
+    def usable(self) -> frozenset[str]:
+        return self.inventory.difference(self.outside, (device.id for device in self.devices() if not device.healthy))
+
+    @cached_property
+    def broken(self) -> Mapping[str, str]:
+        """The devices that are known to be unhealthy, so that work must leave them, each with the reason."""
+        return {
+            device.id: device.health_description or "no reason was given"
+            for device in self.devices()
+            if not device.healthy and device.id not in self.unconfirmed
+        }
+
+    def position(self, device_id: str) -> tuple[DeviceGroup, int] | None:
+        places = ((group, index) for group in self.groups for index in range(len(group.devices)))
+        return next(((group, index) for group, index in places if group.devices[index].id == device_id), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Drain:
+    """From `time` on the host takes no work, and before it only work that will have ended by then."""
+
+    host: str
+    time: Micros
+    evict: bool
+    """At that time, move what still runs there elsewhere."""
+    reason: str
+    account: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +108,7 @@ class Shape:
     ports: bool = False
     node_id: int | None = None
     """Borrow this node's allocations instead of taking new ones."""
+    time_limit: float | None = None
     immediate: bool = False
     """Refuse the request rather than let it wait."""
 

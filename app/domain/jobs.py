@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from app.domain.hosts import Shape
 from app.domain.names import Ref, job_name
+from app.domain.readings import Usage
 from app.domain.states import JobState
 from app.domain.units import Micros
 
@@ -21,6 +22,10 @@ class EndReason(StrEnum):
     START_FAILED = "START_FAILED"
     TIME_LIMIT = "TIME_LIMIT"
     TASK_LOST = "TASK_LOST"
+    DEVICE_FAILED = "DEVICE_FAILED"
+    MAINTENANCE = "MAINTENANCE"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    IDLE = "IDLE"
     NODE_STOPPED = "NODE_STOPPED"
     CANCELLED = "CANCELLED"
 
@@ -29,8 +34,13 @@ class EndReason(StrEnum):
         return JobState.CANCELLED if self is EndReason.CANCELLED else JobState.FAILED
 
     @property
+    def blameless(self) -> bool:
+        """Lost work, which is queued again without spending a retry."""
+        return self in (EndReason.TASK_LOST, EndReason.DEVICE_FAILED, EndReason.MAINTENANCE)
+
+    @property
     def worth_retrying(self) -> bool:
-        return self in (EndReason.TASK_FAILED, EndReason.TIME_LIMIT, EndReason.TASK_LOST)
+        return self.blameless or self in (EndReason.TASK_FAILED, EndReason.TIME_LIMIT, EndReason.OUT_OF_MEMORY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +69,7 @@ class JobSpec:
 
     def shape(self, pool: str, node_id: int | None) -> Shape:
         if node_id is not None:
-            return Shape(pool, node_id=node_id)
+            return Shape(pool, node_id=node_id, time_limit=self.time_limit)
         return Shape(
             pool,
             self.replicas,
@@ -70,6 +80,7 @@ class JobSpec:
             filter=self.filter,
             hosts=tuple(self.hosts),
             ports=self.replicas > 1,
+            time_limit=self.time_limit,
         )
 
 
@@ -104,6 +115,7 @@ class Job:
     """While STOPPING, why; this decides what becomes of the job once its tasks are gone."""
     end_message: str = ""
     progress: float | None = None
+    usage: Usage | None = None
     start_time: Micros | None = None
     end_time: Micros | None = None
 

@@ -1,5 +1,6 @@
 """Resource names and the rules for their parts."""
 
+import functools
 import re
 from typing import Any, Literal, NamedTuple
 
@@ -8,7 +9,7 @@ from app.domain.errors import InvalidArgument, quoted
 ANY = "-"
 """Stands for every project or location in a list request."""
 
-Kind = Literal["jobs", "nodes", "operations", "disks", "discards"]
+Kind = Literal["jobs", "nodes", "operations", "disks", "discards", "hosts"]
 
 _SCOPE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 # Longer than Google's advice of 63, because Ray and SkyPilot build longer ids.
@@ -24,6 +25,10 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.id}"
+
+
+HOSTS = Ref("hosts", 0)
+"""Stands for all hosts and pools, whose rows have names and no ids."""
 
 
 class NodeName(NamedTuple):
@@ -63,6 +68,7 @@ def check_resource_id(name: str, field: str) -> str:
     return name
 
 
+@functools.lru_cache(maxsize=1024)
 def camel_case(name: str) -> str:
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
 

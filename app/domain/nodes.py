@@ -1,6 +1,7 @@
 """Nodes (leases on devices), their disks and the operations that change them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -15,6 +16,14 @@ NodeSettings = dict[str, Any]
 """The fields of a Cloud TPU Node that its owner sets, in their JSON form, so that they return as they came."""
 
 _DISK_PATH = re.compile(r"(?:.*/)?projects/([^/]+)/(?:zones|regions|locations)/[^/]+/disks/([^/]+)")
+
+
+class Symptom(StrEnum):
+    LOW_MEMORY = "LOW_MEMORY"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    HBM_OUT_OF_MEMORY = "HBM_OUT_OF_MEMORY"
+    MESH_BUILD_FAIL = "MESH_BUILD_FAIL"
+    """The nearest that the Cloud TPU API has to a broken device."""
 
 
 @dataclass(slots=True)
@@ -34,7 +43,11 @@ class Node:
     state: NodeState = NodeState.CREATING
     attempt: int = 0
     """How many times it has been given devices."""
+    retired_attempt: int = 0
+    """The workers of this attempt and of earlier ones must go."""
     health_description: str = ""
+    symptoms: Sequence[dict[str, Any]] = ()
+    """Each with its `time`, `type`, `details` and `worker`, oldest first."""
 
     @property
     def ref(self) -> Ref:
@@ -99,6 +112,7 @@ class Verb(StrEnum):
     STOP = "stop"
     UPDATE = "update"
     DELETE = "delete"
+    MAINTAIN = "simulateMaintenanceEvent"
 
 
 @dataclass(slots=True)
@@ -153,3 +167,6 @@ class NodeView:
     create_time: Micros
     endpoints: list[dict[str, Any]]
     """Each worker's `address` and `port`; empty objects while it has no host."""
+    symptoms: Sequence[dict[str, Any]] = ()
+    maintenance_time: Micros | None = None
+    """When the first of its hosts is drained."""

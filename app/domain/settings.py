@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from app.domain.validation import Duration, Integer, Size, StrictModel, key_error
+from app.domain.validation import Duration, Integer, Number, Size, StrictModel, key_error
 
 Count = Annotated[Integer, Field(gt=0)]
 Port = Annotated[Integer, Field(ge=1, le=65535)]
@@ -40,6 +40,28 @@ class Limits(StrictModel):
 class PoolSettings(StrictModel):
     policy: Literal["priority"] = "priority"
     max_grace_period: Duration = 300
+    idle_after: Annotated[Duration, Field(gt=0)] = 1800
+    idle_below: Annotated[Number, Field(gt=0, le=100)] = 5
+    reclaim_idle_after: Duration | None = None
+
+    @model_validator(mode="after")
+    def _check_idleness(self) -> Self:
+        if self.reclaim_idle_after is not None and self.reclaim_idle_after <= self.idle_after:
+            raise key_error("reclaim_idle_after", "should be longer than idle_after, which is when the warning comes")
+        return self
+
+
+class DeviceSettings(StrictModel):
+    stats_interval: Annotated[Duration, Field(ge=0.05)] = 2
+    history: Annotated[Duration, Field(ge=1)] = 3600
+    driver_timeout: Annotated[Duration, Field(gt=0)] = 30
+    exclude: list[str] = Field(default_factory=list)
+    ignore_processes: list[str] = Field(default_factory=lambda: ["nv-hostengine", "nvidia-cuda-mps-server"])
+    low_memory: Annotated[Number, Field(ge=0, le=1)] = 0.05
+    jax_python: str = ""
+    tpu_slice: str = ""
+    sysfs: str = "/sys"
+    devfs: str = "/dev"
 
 
 class EngineSettings(StrictModel):
@@ -71,6 +93,7 @@ class RuntimeVersion(StrictModel):
 class Settings(StrictModel):
     pools: dict[str, PoolSettings] = Field(default_factory=dict)
     engine: EngineSettings = EngineSettings()
+    devices: DeviceSettings = DeviceSettings()
     nodes: NodeDefaults = NodeDefaults()
     limits: Limits = Limits()
     runtime_versions: dict[Annotated[str, StringConstraints(pattern=r"^[\w.-]+$")], RuntimeVersion] = Field(

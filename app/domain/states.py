@@ -39,6 +39,7 @@ class NodeState(StrEnum):
     CREATING = "CREATING"
     READY = "READY"
     RESTARTING = "RESTARTING"
+    REPAIRING = "REPAIRING"
     STOPPING = "STOPPING"
     STOPPED = "STOPPED"
     STARTING = "STARTING"
@@ -48,7 +49,12 @@ class NodeState(StrEnum):
 
     @property
     def coming_up(self) -> bool:
-        return self in (NodeState.CREATING, NodeState.STARTING, NodeState.RESTARTING)
+        return self.returning or self in (NodeState.CREATING, NodeState.STARTING)
+
+    @property
+    def returning(self) -> bool:
+        """Coming up again without having been asked to."""
+        return self in (NodeState.RESTARTING, NodeState.REPAIRING)
 
 
 class OperationState(StrEnum):
@@ -74,7 +80,8 @@ _LEGAL: Mapping[type[State], Mapping[str, str]] = {
     },
     NodeState: {
         "CREATING": "READY DELETING",
-        "READY": "STOPPING DELETING RESTARTING",
+        "READY": "STOPPING DELETING RESTARTING REPAIRING",
+        "REPAIRING": "READY STOPPING DELETING",
         "RESTARTING": "READY STOPPING DELETING",
         "STOPPING": "STOPPED",
         "STOPPED": "STARTING DELETING",

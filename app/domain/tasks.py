@@ -27,6 +27,7 @@ class Fault(StrEnum):
 
     START_FAILED = "START_FAILED"
     TIME_LIMIT = "TIME_LIMIT"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
     LOST = "LOST"
 
 

@@ -67,6 +67,8 @@ def parse_time(text: str) -> Micros:
         moment = None
     if moment is None or moment.tzinfo is None:
         raise ValueError(f"{quoted(text)} is not a time with a zone, such as 2030-01-31T09:00:00Z")
+    if not 1900 < moment.year < 2200:
+        raise ValueError(f"{quoted(text)} is centuries away")
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, WithJs
 from pydantic_core import PydanticCustomError
 
 from app.domain.errors import quoted, suggestion
-from app.domain.units import parse_duration, parse_size
+from app.domain.units import parse_duration, parse_size, parse_time
 
 
 class StrictModel(BaseModel):
@@ -62,6 +62,13 @@ def _size(value: Any) -> int:
     return parse_size(str(value))
 
 
+def _instant(value: Any) -> int:
+    if not isinstance(value, str):
+        raise ValueError('should be a time in quotes, such as "2030-01-31T09:00:00Z"')
+    return parse_time(value)
+
+
+Instant = Annotated[int, BeforeValidator(_instant), WithJsonSchema({"type": "string", "format": "date-time"})]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[FiniteFloat, BeforeValidator(_not_boolean)]
 Duration = Annotated[float, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["90s"]})]

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from app.domain.hosts import Allocation, Host
 from app.domain.names import Ref
+from app.domain.readings import Sample
 from app.domain.tasks import Fault, Stream
 from app.domain.units import Micros
 from corral.devices import DeviceGroupStats
@@ -33,6 +34,7 @@ class Launch:
     lasting: bool = False
     """The task and whatever it left running stay until it is stopped."""
     time_limit: float | None = None
+    memory_limit: int = 0
     stop_signal: str = "SIGTERM"
     grace_period: float = 0
 
@@ -61,6 +63,8 @@ class Census:
 
 @dataclass(frozen=True, slots=True)
 class HostsChanged:
+    """A device that a task has died of is reported here before that task's end is."""
+
     hosts: Sequence[Host]
 
 
@@ -69,7 +73,14 @@ class OutputWritten:
     owner: Ref
 
 
-EngineEvent = TaskReport | Census | HostsChanged | OutputWritten
+@dataclass(frozen=True, slots=True)
+class Sampled:
+    """One round of readings. A simulated host with no task is left out."""
+
+    samples: Sequence[Sample]
+
+
+EngineEvent = TaskReport | Census | HostsChanged | OutputWritten | Sampled
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +111,9 @@ class Engine(Protocol):
     def forget(self, task_id: int) -> None:
         """The task's end is stored and need not be reported again."""
 
+    def note(self, task_id: int, text: str) -> None:
+        """Adds a line of Corral's own to a running task's standard error."""
+
     def attach_disks(self, node: Ref, disks: Mapping[str, Ref]) -> None:
         """Makes exactly these disks appear, by name, to the node's tasks. Creates those that are new."""
 
@@ -108,4 +122,11 @@ class Engine(Protocol):
     async def remove_files(self, owner: Ref) -> None:
         """Deletes a job's, node's or disk's folders and logs."""
 
-    async def stats(self, host: str) -> Sequence[DeviceGroupStats]: ...
+    async def stats(self, host: str) -> Sequence[DeviceGroupStats]:
+        """The latest readings. Never waits for a driver."""
+
+    async def recheck(self, host: str) -> None:
+        """The host has been repaired: forgets its devices' past faults, and devices that are gone."""
+
+    def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
+        """For a simulated host."""

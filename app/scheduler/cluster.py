@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from app.domain.hosts import Allocation, Host
+from app.domain.hosts import Allocation, Drain, Host
+from app.domain.units import Micros
 
 MAX_SLOTLESS_TASKS = 64
 
@@ -54,9 +55,9 @@ class HostUse:
             for holding in self.holdings.values()
             if horizon is Horizon.NOW or (holding.lasting and not ideal)
         ]
-        usable = {device.id for group in self.host.groups for device in group.devices if device.healthy or ideal}
+        usable = self.host.inventory if ideal else self.host.usable
         return Room(
-            frozenset(usable.difference(*(allocation.device_ids for allocation in held))),
+            usable.difference(*(allocation.device_ids for allocation in held)),
             self.host.millicpus - sum(allocation.millicpus for allocation in held),
             self.host.memory - sum(allocation.memory for allocation in held),
             MAX_SLOTLESS_TASKS - sum(not allocation.device_ids for allocation in held),
@@ -70,6 +71,8 @@ class Cluster:
         self.lendable: dict[int, tuple[Allocation, ...]] = {}
         """The allocations of each node that is ready for a job, by node id."""
         self.taken_ports: set[int] = set()
+        self.drains: Mapping[str, Drain] = {}
+        self.now: Micros = 0
         self._pools: dict[str, list[str]] = {}
         for use in self.hosts.values():
             self._pools.setdefault(use.host.pool, []).append(use.host.name)
@@ -78,7 +81,7 @@ class Cluster:
         """A copy to try things on."""
         copy = Cluster((), self.ports)
         copy.hosts, copy.lendable, copy.taken_ports = dict(self.hosts), dict(self.lendable), set(self.taken_ports)
-        copy._pools = self._pools
+        copy._pools, copy.drains, copy.now = self._pools, self.drains, self.now
         return copy
 
     @property
@@ -88,6 +91,10 @@ class Cluster:
 
     def in_pool(self, pool: str) -> list[HostUse]:
         return [self.hosts[name] for name in self._pools.get(pool, ())]
+
+    def is_open(self, host: str, time_limit: float | None) -> bool:
+        drain = self.drains.get(host)
+        return drain is None or (time_limit is not None and self.now + time_limit * 1e6 <= drain.time)
 
     def hold(self, key: Hashable, holding: Holding) -> None:
         if holding.allocation.port is not None:

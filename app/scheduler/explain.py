@@ -2,18 +2,18 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from app.domain.errors import counted, listed, quoted
 from app.domain.hosts import Shape
 from app.domain.units import approximate_size
-from app.scheduler.cluster import Cluster, Horizon
+from app.scheduler.cluster import Cluster, Horizon, HostUse
 from app.scheduler.matching import eligible_groups, eligible_hosts
 from app.scheduler.placement import Resource, find_offers, fits, place, resources_used
 from app.scheduler.queue import Request
-from app.scheduler.selection import takes_slots
+from app.scheduler.selection import count_tasks, takes_slots
 
 _MOST_BLOCKERS = 10
 
@@ -43,7 +43,7 @@ def explain_wait(cluster: Cluster, shape: Shape, reserved: Mapping[Resource, Req
     if problem := why_impossible(cluster, shape):
         return Wait(WaitReason.IMPOSSIBLE, f"The inventory has changed: {problem}.")
     if not fits(cluster, shape, Horizon.JOBS_ENDED):
-        message = f"It needs {_need(shape)}, but too much is held by nodes or unhealthy."
+        message = f"It needs {_need(shape)}, but too much is held by nodes, unhealthy, drained or used from outside."
         return Wait(WaitReason.UNAVAILABLE, message, _holders(cluster, shape, only_lasting=True))
     if ahead := _reservers(cluster, shape, reserved):
         return Wait(WaitReason.PRIORITY, f"What it needs is kept for {listed(ahead)}, ahead in the queue.", ahead)
@@ -98,9 +98,7 @@ def why_impossible(cluster: Cluster, shape: Shape) -> str | None:
 
     largest = dataclasses.replace(
         shape,
-        slots=max(
-            (n for g in groups for n in range(1, min(shape.slots, len(g.devices)) + 1) if takes_slots(g, n)), default=0
-        ),
+        slots=max((n for use in hosts for n in _slot_counts(use, shape)), default=0),
         millicpus=min(shape.millicpus, max(use.host.millicpus for use in hosts)),
         memory=min(shape.memory, max(use.host.memory for use in hosts)),
     )
@@ -111,6 +109,13 @@ def why_impossible(cluster: Cluster, shape: Shape) -> str | None:
     if not most:
         return f"{problem}; no one host has those devices, CPUs and memory together"
     return f"{problem}; the largest shape that fits is {_need(dataclasses.replace(largest, replicas=most))}"
+
+
+def _slot_counts(use: HostUse, shape: Shape) -> Iterator[int]:
+    """The numbers of slots, up to those asked for, that one task could have on the idle host."""
+    for group in eligible_groups(use, shape):
+        counts = range(min(shape.slots, len(group.devices)), 0, -1)
+        yield next((count for count in counts if count_tasks(group, use.host.inventory, count)), 0)
 
 
 def _need(shape: Shape) -> str:

@@ -1,6 +1,7 @@
 """Which hosts and device groups a shape may use."""
 
 import functools
+import re
 
 from app.domain.filters import Comparison, parse_filter
 from app.domain.hosts import Shape, family_of
@@ -10,6 +11,8 @@ from app.scheduler.cluster import Cluster, HostUse
 from corral.devices import Attribute, DeviceGroup
 
 _parsed = functools.lru_cache(maxsize=1024)(parse_filter)
+_PREFIXES = {"m": 1e-3, "": 1, "k": 1e3, "M": 1e6, "G": 1e9}
+_PREFIXED = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([mkMG]?)(W|Hz|B/s)")
 
 
 def eligible_hosts(cluster: Cluster, shape: Shape) -> list[HostUse]:
@@ -49,6 +52,8 @@ def _in_unit(text: str, unit: str) -> float | None:
         return float(text.removesuffix(unit))
     except ValueError:
         pass
+    if (given := _PREFIXED.fullmatch(text)) and (own := _PREFIXED.fullmatch(f"1{unit}")) and given[3] == own[3]:
+        return float(given[1]) * _PREFIXES[given[2]] / _PREFIXES[own[2]]
     try:
         return parse_size(text) / parse_size(f"1{unit}")
     except ValueError:

@@ -36,7 +36,9 @@ def find_offers(
     spans: dict[tuple[str | None, ...], list[Offer]] = {}
     for use in eligible_hosts(cluster, shape):
         room = use.room(horizon)
-        if len(room.devices) < shape.slots:
+        if len(room.devices) < shape.slots or not (
+            horizon is Horizon.IDEAL or cluster.is_open(use.host.name, shape.time_limit)
+        ):
             continue
         for group in _groups(use, shape):
             tasks = _count_tasks(group, room, shape)
@@ -58,7 +60,8 @@ def fits(cluster: Cluster, shape: Shape, horizon: Horizon) -> bool:
 def place(cluster: Cluster, shape: Shape, reserved: Container[Resource] = ()) -> tuple[Allocation, ...] | None:
     """An allocation for each rank, or None if the whole gang cannot start now."""
     if shape.node_id is not None:
-        return cluster.lendable.get(shape.node_id)
+        lent = cluster.lendable.get(shape.node_id)
+        return lent if all(cluster.is_open(each.host, shape.time_limit) for each in lent or ()) else None
     if (chosen := _choose(find_offers(cluster, shape, Horizon.NOW, reserved), shape)) is None:
         return None
     ports: Iterable[int | None] = itertools.repeat(None)

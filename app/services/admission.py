@@ -112,7 +112,7 @@ def _fit_to_node(spec: JobSpec, pool: str, node: Node) -> JobSpec:
         "pool": pool not in ("", node.pool),
         "replicas": spec.replicas not in (1, node.workers),
         "hosts": spec.hosts,
-        "resources": spec.slots > node.slots or spec.millicpus or spec.memory or spec.model or spec.filter,
+        "resources": spec.slots > node.slots or spec.millicpus or spec.model or spec.filter,
     }
     for field, conflicting in conflicts.items():
         if conflicting:

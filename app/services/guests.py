@@ -11,7 +11,7 @@ from app.domain.nodes import Node
 from app.domain.settings import Limits
 from app.domain.tasks import Attributes, Fault, Role, Task
 from app.services.access import Caller
-from app.services.nodes import authorize_node, require_node
+from app.services.nodes import authorize_node, require_node, worker_rank
 from app.store import attributes, jobs, tasks
 from app.store.database import Database
 from app.store.transaction import Transaction
@@ -79,12 +79,6 @@ class GuestService:
             return found
 
         return await self._database.read(read)
-
-
-def worker_rank(node: Node, worker_id: str, field: str) -> int:
-    if not re.fullmatch("[0-9]{1,9}", worker_id) or int(worker_id) >= node.workers:
-        raise InvalidArgument(f"there is no worker {quoted(worker_id)}; use 0 to {node.workers - 1}", field=field)
-    return int(worker_id)
 
 
 def _own_task(connection: Connection, caller: Caller) -> Task:

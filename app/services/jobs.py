@@ -1,6 +1,7 @@
 """What people do with jobs."""
 
 import dataclasses
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -8,6 +9,7 @@ from operator import attrgetter
 from sqlalchemy import Connection
 
 from app.controller.memory import Memory, job_request
+from app.controller.telemetry import Idleness, Telemetry
 from app.domain.errors import AlreadyExists, FailedPrecondition, NotFound
 from app.domain.hosts import Shape
 from app.domain.jobs import EndReason, Job
@@ -33,6 +35,7 @@ class JobView:
     job: Job
     wait: Wait | None = None
     jobs_ahead: int = 0
+    idleness: Idleness | None = None
 
 
 def require_job(connection: Connection, project: str, job_id: int) -> Job:
@@ -45,9 +48,18 @@ def require_job(connection: Connection, project: str, job_id: int) -> Job:
 class JobService:
     """Ids are unique across projects, so project `-` finds a job wherever it is."""
 
-    def __init__(self, database: Database, memory: Memory, watches: Watches, vault: Vault, settings: Settings) -> None:
+    def __init__(
+        self,
+        database: Database,
+        memory: Memory,
+        telemetry: Telemetry,
+        watches: Watches,
+        vault: Vault,
+        settings: Settings,
+    ) -> None:
         self._database = database
         self._memory = memory
+        self._telemetry = telemetry
         self._watches = watches
         self._vault = vault
         self._admission = Admission(memory, settings)
@@ -138,11 +150,15 @@ class JobService:
 
     def _views(self, found: Sequence[Job]) -> Sequence[JobView]:
         memory, views = self._memory, []
+        memory.cluster.now = time.time_ns() // 1000
         reservers = {request.ref: request for request in memory.reserved.values()}.values()
         waits: dict[tuple[Shape, int], Wait] = {}
         for job in found:
+            if unstored := memory.usage.get(job.ref):
+                job.usage = unstored.merged(job.usage)
             if job.state is not JobState.QUEUED:
-                views.append(JobView(job))
+                idleness = self._telemetry.idle_holders.get(job.ref) if job.state is JobState.RUNNING else None
+                views.append(JobView(job, idleness=idleness))
                 continue
             request = job_request(job)
             ahead = {reserver.ref for reserver in reservers if reserver.order < request.order}

@@ -11,9 +11,8 @@ from app.domain.states import NodeState
 from app.domain.tasks import STREAMS, Role, Stream, Task
 from app.engines.interface import Engine, OutputWritten
 from app.services.access import Caller, authorize_listing
-from app.services.guests import worker_rank
 from app.services.jobs import require_job
-from app.services.nodes import authorize_node, require_node
+from app.services.nodes import authorize_node, require_node, worker_rank
 from app.services.watches import Watches
 from app.store import jobs, nodes, tasks
 from app.store.database import Database

@@ -1,12 +1,13 @@
 """What people do with nodes. Each change records its intent and an operation; the controller does the rest."""
 
+import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from app.domain.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound, quoted
+from app.domain.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, quoted
 from app.domain.names import ANY, NodeName, check_resource_id, check_scope
 from app.domain.nodes import Node, NodeSettings, NodeView, Operation, Verb
 from app.domain.queries import ListQuery, Page
@@ -48,6 +49,12 @@ def require_node(connection: Connection, name: NodeName) -> Node:
     if (node := nodes.find_by_name(connection, name)) is None:
         raise NotFound(f"Node {quoted(name.node)} was not found in project {name.project}, location {name.pool}.")
     return node
+
+
+def worker_rank(node: Node, worker_id: str, field: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", worker_id) or int(worker_id) >= node.workers:
+        raise InvalidArgument(f"there is no worker {quoted(worker_id)}; use 0 to {node.workers - 1}", field=field)
+    return int(worker_id)
 
 
 class NodeService:
@@ -111,10 +118,25 @@ class NodeService:
             if not is_legal(node.state, _NEXT_STATE[verb]):
                 wanted = NodeState.READY if verb is Verb.STOP else NodeState.STOPPED
                 raise FailedPrecondition(f"Cannot {verb} {node.name}: it is {node.state}, not {wanted}.")
-            nodes.move(transaction, node, _NEXT_STATE[verb], "REQUESTED")
+            nodes.move(transaction, node, _NEXT_STATE[verb], "REQUESTED", health_description="")
             return _begin(transaction, call, verb, node)
 
         return await self._on_idle_node(call, verb, change)
+
+    async def simulate_maintenance(self, call: NodeCall, worker_ids: Sequence[str]) -> Operation:
+        """Whichever workers are named, all start again: they are a gang."""
+
+        def maintain(transaction: Transaction, node: Node) -> Operation:
+            for worker_id in worker_ids:
+                worker_rank(node, worker_id, "workerIds")
+            if node.state is not NodeState.READY:
+                raise FailedPrecondition(f"{node.name} is {node.state}; only a READY node can have maintenance.")
+            description = "A maintenance event was simulated."
+            nodes.update(transaction, node, retired_attempt=node.attempt, health_description=description)
+            nodes.move(transaction, node, NodeState.REPAIRING, "REQUESTED", description)
+            return _begin(transaction, call, Verb.MAINTAIN, node)
+
+        return await self._on_idle_node(call, Verb.MAINTAIN, maintain)
 
     async def update(self, call: NodeCall, edit: Callable[[NodeSettings, str], NodeSettings]) -> Operation:
         """`edit` gets the node's settings and CIDR block, and returns the new settings."""
@@ -165,18 +187,4 @@ def _repeated(transaction: Transaction, call: NodeCall, verb: Verb) -> Operation
 
 
 def _begin(transaction: Transaction, call: NodeCall, verb: Verb, node: Node) -> Operation:
-    operation = Operation(
-        0,
-        f"operation-{uuid.uuid4().hex}",
-        node.project,
-        node.pool,
-        call.caller.account,
-        verb,
-        node.id,
-        node.name,
-        call.api_version,
-        transaction.now,
-        call.request_id or None,
-    )
-    operations.add(transaction, operation)
-    return operation
+    return operations.begin(transaction, node, verb, call.caller.account, call.api_version, call.request_id)

@@ -1,6 +1,7 @@
 """Every service, wired together once."""
 
 from app.controller.memory import Memory
+from app.controller.telemetry import Telemetry
 from app.domain.settings import Settings
 from app.engines.interface import Engine
 from app.services.access import AccessService
@@ -8,6 +9,7 @@ from app.services.disks import DiskService
 from app.services.events import EventService
 from app.services.fleet import FleetService
 from app.services.guests import GuestService
+from app.services.hosts import HostService
 from app.services.jobs import JobService
 from app.services.logs import LogService
 from app.services.nodes import NodeService
@@ -18,15 +20,18 @@ from app.vault import Vault
 
 
 class Services:
-    def __init__(self, database: Database, engine: Engine, memory: Memory, vault: Vault, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, engine: Engine, memory: Memory, telemetry: Telemetry, vault: Vault, settings: Settings
+    ) -> None:
         self._database = database
         self.settings = settings
         self.watches = Watches(settings.limits.streams_per_account)
         database.subscribe(self.watches)
         engine.subscribe(self.watches.on_engine_event)
         self.access = AccessService(database, vault)
-        self.fleet = FleetService(database, memory, engine, settings)
-        self.jobs = JobService(database, memory, self.watches, vault, settings)
+        self.fleet = FleetService(database, memory, settings)
+        self.hosts = HostService(database, memory, engine, telemetry)
+        self.jobs = JobService(database, memory, telemetry, self.watches, vault, settings)
         self.nodes = NodeService(database, self.fleet, settings)
         self.operations = OperationService(database, self.watches)
         self.guests = GuestService(database, settings.limits)

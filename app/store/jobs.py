@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, bindparam, func, select
 from app.domain.jobs import EndReason, Job, JobSpec
 from app.domain.names import camel_case
 from app.domain.queries import Fields, FieldType, ListQuery, Page
+from app.domain.readings import Usage
 from app.domain.states import JobState
 from app.store import attributes, discards, projects
 from app.store.listing import Listing, within
@@ -42,6 +43,7 @@ def _job(row: Row[Any]) -> Job:
     values["spec"] = JobSpec(**values["spec"])
     values["state"] = JobState(values["state"])
     values["end_reason"] = values["end_reason"] and EndReason(values["end_reason"])
+    values["usage"] = values["usage"] and Usage(**values["usage"])
     return Job(**values)
 
 

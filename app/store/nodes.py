@@ -5,11 +5,11 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, bindparam, select
 
 from app.domain.names import NodeName
-from app.domain.nodes import Node, NodeView
+from app.domain.nodes import Node, NodeView, Symptom
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import NodeState
 from app.domain.tasks import Role
-from app.store import attributes, discards, disks, projects, tasks
+from app.store import attributes, discards, disks, drains, projects, tasks
 from app.store.listing import Listing, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import nodes
@@ -25,6 +25,7 @@ FIELDS: Fields = {
     "labels": FieldType.MAP,
     "createTime": FieldType.TIME,
 }
+_MOST_SYMPTOMS = 20
 _LISTING = Listing(
     {
         "id": nodes.c.id,
@@ -75,9 +76,14 @@ def page(connection: Connection, project: str | None, pool: str | None, query: L
 
 def view(connection: Connection, node: Node) -> NodeView:
     endpoints: list[dict[str, Any]] = [{} for _ in range(node.workers)]
-    for task in tasks.of_attempts(connection, node.ref, node.attempt, node.attempt):
-        if task.role is Role.WORKER and not task.released:
-            endpoints[task.rank] = {"address": task.address, "port": task.allocation.port}
+    workers = [
+        task
+        for task in tasks.of_attempts(connection, node.ref, node.attempt, node.attempt)
+        if task.role is Role.WORKER and not task.released
+    ]
+    for task in workers:
+        endpoints[task.rank] = {"address": task.address, "port": task.allocation.port}
+    drained = drains.by_host(connection) if workers else {}
     return NodeView(
         node.id,
         node.name,
@@ -88,6 +94,8 @@ def view(connection: Connection, node: Node) -> NodeView:
         node.settings,
         node.create_time,
         endpoints,
+        node.symptoms,
+        min((drained[each.allocation.host].time for each in workers if each.allocation.host in drained), default=None),
     )
 
 
@@ -104,6 +112,12 @@ def move(transaction: Transaction, node: Node, state: NodeState, reason: str, me
 
 def update(transaction: Transaction, node: Node, **values: Any) -> None:
     transaction.update(nodes, node, **values)
+
+
+def add_symptom(transaction: Transaction, node: Node, kind: Symptom, worker: int, details: str) -> None:
+    symptom = {"time": transaction.now, "type": kind, "details": details, "worker": worker}
+    update(transaction, node, symptoms=[*node.symptoms, symptom][-_MOST_SYMPTOMS:])
+    transaction.record(node.ref, node.name, "NODE_SYMPTOM", kind, details)
 
 
 def remove(transaction: Transaction, node: Node, reason: str) -> None:

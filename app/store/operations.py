@@ -1,11 +1,12 @@
 """Queries on operations."""
 
+import uuid
 from typing import Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, select
 
 from app.domain.errors import Code
-from app.domain.nodes import NodeView, Operation, Verb
+from app.domain.nodes import Node, NodeView, Operation, Verb
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import OperationState
 from app.store.listing import Listing, within
@@ -72,6 +73,26 @@ def page(connection: Connection, project: str | None, pool: str | None, query: L
 def add(transaction: Transaction, operation: Operation) -> None:
     operation.id = transaction.insert(operations, new_row(operation))
     transaction.record(operation.ref, operation.name, "OPERATION_RUNNING", operation.verb.upper(), operation.target)
+
+
+def begin(
+    transaction: Transaction, node: Node, verb: Verb, account: str, api_version: str, request_id: str = ""
+) -> Operation:
+    operation = Operation(
+        0,
+        f"operation-{uuid.uuid4().hex}",
+        node.project,
+        node.pool,
+        account,
+        verb,
+        node.id,
+        node.name,
+        api_version,
+        transaction.now,
+        request_id or None,
+    )
+    add(transaction, operation)
+    return operation
 
 
 def update(transaction: Transaction, operation: Operation, **values: Any) -> None:

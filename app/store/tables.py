@@ -83,6 +83,7 @@ jobs = Table(
     Column("end_reason", String),
     _required("end_message", String),
     Column("progress", Double()),
+    Column("usage", Json),
     _required("create_time", Number),
     Column("start_time", Number),
     Column("end_time", Number),
@@ -109,7 +110,9 @@ nodes = Table(
     _required("slots", Number),
     _required("cidr_block", String),
     _required("attempt", Number),
+    _required("retired_attempt", Number),
     _required("health_description", String),
+    _required("symptoms", Json),
     _required("create_time", Number),
     _required("settings", Json),
     UniqueConstraint("project", "pool", "short_name"),
@@ -183,6 +186,16 @@ allocations = Table(
     Column("item", String, primary_key=True),
     _required("task_id", Number, "tasks.id"),
     Index("allocations_by_task", "task_id"),
+)
+
+drains = Table(
+    "drains",
+    metadata,
+    Column("host", String, primary_key=True),
+    _required("time", Number),
+    _required("evict", Boolean()),
+    _required("reason", String),
+    _required("account", String),
 )
 
 disks = Table(

@@ -68,6 +68,10 @@ def device_holders(connection: Connection) -> dict[tuple[str, str], str]:
     }
 
 
+def busy_hosts(connection: Connection) -> set[str]:
+    return set(connection.execute(select(tasks.c.host).where(~tasks.c.released).distinct()).scalars())
+
+
 def add(transaction: Transaction, task: Task) -> None:
     """Stores the task and books its allocation. The database refuses a device or port that is already held."""
     values = new_row(task)

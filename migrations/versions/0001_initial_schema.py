@@ -35,6 +35,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("kind", "id"),
     )
     op.create_table(
+        "drains",
+        sa.Column("host", String, nullable=False),
+        sa.Column("time", Number, nullable=False),
+        sa.Column("evict", sa.Boolean(), nullable=False),
+        sa.Column("reason", String, nullable=False),
+        sa.Column("account", String, nullable=False),
+        sa.PrimaryKeyConstraint("host"),
+    )
+    op.create_table(
         "events",
         sa.Column("id", Number, nullable=False),
         sa.Column("time", Number, nullable=False),
@@ -85,6 +94,7 @@ def upgrade() -> None:
         sa.Column("end_reason", String, nullable=True),
         sa.Column("end_message", String, nullable=False),
         sa.Column("progress", sa.Double(), nullable=True),
+        sa.Column("usage", Json, nullable=True),
         sa.Column("create_time", Number, nullable=False),
         sa.Column("start_time", Number, nullable=True),
         sa.Column("end_time", Number, nullable=True),
@@ -127,7 +137,9 @@ def upgrade() -> None:
         sa.Column("slots", Number, nullable=False),
         sa.Column("cidr_block", String, nullable=False),
         sa.Column("attempt", Number, nullable=False),
+        sa.Column("retired_attempt", Number, nullable=False),
         sa.Column("health_description", String, nullable=False),
+        sa.Column("symptoms", Json, nullable=False),
         sa.Column("create_time", Number, nullable=False),
         sa.Column("settings", Json, nullable=False),
         sa.ForeignKeyConstraint(["project"], ["projects.name"]),

@@ -280,5 +280,5 @@ def test_simulated_hosts_say_so(api):
         {"intVal": 40960, "unit": "MiB"},
     )
     (stats,) = api.get("/v1/hosts/sim-a100-2-0/stats")["groups"]
-    assert [each["summary"] for each in stats["instanceStats"].values()] == [{"stringVal": "simulated"}] * 2
+    assert ["simulated" in str(each["summary"]) for each in stats["instanceStats"].values()] == [True] * 2
     assert "sim-a100-2-0" in api.refused("NOT_FOUND", "GET", "/v1/hosts/sim-a100-2")

@@ -29,7 +29,12 @@ def test_a_tasks_token_reaches_only_its_own_progress_and_attributes(api, server,
     task = task_client(server, job)
     for method, path in every_route():
         if not path.startswith("/v1/self/"):
-            task.refused("PERMISSION_DENIED", method, path, {"command": "true"} if path.endswith("/jobs") else None)
+            task.refused(
+                "PERMISSION_DENIED",
+                method,
+                path,
+                {"jobs": {"command": "true"}, "simulateFault": {"deviceId": "x"}}.get(re.split("[/:]", path)[-1]),
+            )
     api.refused("PERMISSION_DENIED", "PUT", "/v1/self/progress", content="1")
 
     task.call("PUT", "/v1/self/progress", content="0.25\n")

@@ -110,6 +110,27 @@ class Api:
         hosts = self.get("/v1/hosts")["hosts"]
         return {each["id"]: each for host in hosts for group in host["deviceGroups"] for each in group["devices"]}
 
+    def host(self):
+        return self.get("/v1/hosts")["hosts"][0]
+
+    def backends(self):
+        return {each["name"]: (each["state"], each["message"]) for each in self.host()["backends"]}
+
+    def stats(self):
+        groups = self.get(f"/v1/{self.host()['name']}/stats")["groups"]
+        return {device: stats for group in groups for device, stats in group["instanceStats"].items()}
+
+    def until_device(self, device_id, condition):
+        return eventually(lambda: (device := self.devices().get(device_id)) and condition(device) and device)
+
+    def next_samples(self, count=3):
+        """Returns once the devices have been read that many more times."""
+        seen = set()
+        eventually(lambda: seen.add(max(each["timestamp"] for each in self.stats().values())) or len(seen) > count)
+
+    def until_node(self, node, state):
+        return eventually(lambda: (latest := self.node(node))["state"] == state and latest)
+
     def holders(self):
         return {name: device["allocatedTo"] for name, device in self.devices().items() if "allocatedTo" in device}
 
@@ -162,4 +183,8 @@ class Api:
             self.settle(operation)
         for node in self.get("/v2/projects/-/locations/-/nodes")["nodes"]:
             self.change(node, "delete")
+        for host in self.get("/v1/hosts")["hosts"]:
+            broken = not all(each["healthy"] for group in host["deviceGroups"] for each in group["devices"])
+            if host["simulated"] and (broken or "drain" in host):
+                self.post(f"/v1/{host['name']}:resume")
         assert self.holders() == {}

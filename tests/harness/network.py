@@ -19,9 +19,11 @@ def enter_own_network(request):
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         return True
-    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    # With process ids of its own too, so that nothing outlives the test and no process is hidden from it.
+    unshare = ["unshare", "--net", "--pid", "--kill-child", "--mount-proc"]
+    unshare += [] if os.geteuid() == 0 else ["--map-root-user"]
     if subprocess.run(["sh", "-c", " ".join(unshare) + " true"], capture_output=True).returncode:
-        pytest.skip("needs a network namespace (unshare --net)")
+        pytest.skip("needs namespaces (unshare --net --pid)")
     inner = subprocess.run(
         [*unshare, sys.executable, "-m", "pytest", "--all", "--no-skips", "-q", request.node.nodeid],
         env={**os.environ, _INSIDE: "1"},

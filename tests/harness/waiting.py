@@ -35,8 +35,8 @@ class Gate:
     """Holds a task at a point in its script until the test lets it go on."""
 
     def __init__(self, folder):
-        self._path = folder / f"gate-{os.urandom(4).hex()}"
-        self.wait = f"until [ -e {shlex.quote(str(self._path))} ]; do sleep 0.02; done"
+        self.path = folder / f"gate-{os.urandom(4).hex()}"
+        self.wait = f"until [ -e {shlex.quote(str(self.path))} ]; do sleep 0.02; done"
 
     def open(self):
-        self._path.touch()
+        self.path.touch()

@@ -117,7 +117,7 @@ def test_a_backend_from_another_package_takes_the_cpus_place(make_server, tmp_pa
     )
     server = make_server(env={"PYTHONPATH": tmp_path / "site"}).start()
     assert server.api.output("echo $TOYS", resources={"model": "toy"}) == "t0\n"
-    assert "broken failed" in server.output
+    assert "broken: fingerprint raised AttributeError" in server.output
 
 
 def test_cpu_cores_report_their_use(make_server):

@@ -11,7 +11,7 @@ from app.domain.errors import InvalidArgument, StartupError
 from app.domain.log_lines import LineLabeller
 from app.domain.queries import FieldType, matches, read_filter
 from app.domain.units import format_duration, format_size, format_time, parse_duration, parse_size, parse_time
-from app.engines.local.inventory import find_hosts
+from app.engines.local.simulated_hosts import SimulatedHosts
 
 FIELDS = {"a": FieldType.INTEGER, "b": FieldType.INTEGER, "name": FieldType.TEXT, "labels": FieldType.MAP}
 
@@ -106,7 +106,7 @@ def test_a_filter_is_refused_or_gives_an_answer(text):
     ],
 )
 def test_accelerator_types_come_from_the_inventory(simulate, expected):
-    types = accelerator_types(local.host for local in find_hosts([Simulation.parse(simulate)]))
+    types = accelerator_types(SimulatedHosts([Simulation.parse(simulate)]).hosts.values())
     assert {name: (t.workers, t.slots, t.config and t.config["topology"]) for name, t in types.items()} == expected
     assert all(type_name_for(t.config["type"], t.config["topology"]) == name for name, t in types.items() if t.config)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from app.devices.simulated import Simulation
 from app.domain.hosts import Allocation, Shape
 from app.domain.names import Ref
-from app.engines.local.inventory import find_hosts
+from app.engines.local.simulated_hosts import SimulatedHosts
 from app.scheduler.cluster import Cluster, Holding, Horizon
 from app.scheduler.explain import explain_wait, why_impossible
 from app.scheduler.placement import fits
@@ -22,7 +22,7 @@ class World:
     """A cluster and a queue, with the controller's part played by hand."""
 
     def __init__(self, *simulate, edit=lambda group: group):
-        hosts = [local.host for local in find_hosts([Simulation.parse(each) for each in simulate])]
+        hosts = SimulatedHosts([Simulation.parse(each) for each in simulate]).hosts.values()
         self.cluster = Cluster([dataclasses.replace(h, groups=[*map(edit, h.groups)]) for h in hosts], range(100, 400))
         self.queue = Queue()
         self.running = {}

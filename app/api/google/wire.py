@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, With
 
 from app.domain.errors import quoted, suggestion
 from app.domain.names import camel_case
+from app.domain.units import Micros, format_time
 from app.domain.validation import Duration, StrictModel
 
 Json = dict[str, Any]
@@ -52,6 +53,10 @@ def enum_schema(numbers: Mapping[str, int]) -> WithJsonSchema:
 def present(**fields: Any) -> Json:
     """A message without its unset fields."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def optional_time(time: Micros | None) -> str | None:
+    return None if time is None else format_time(time)
 
 
 def reply(message: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

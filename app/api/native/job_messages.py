@@ -85,7 +85,7 @@ class Resources(Message):
     cpus: Number = Field(0, ge=0, lt=2**31)
     """Counted for placement, not enforced."""
     memory: Size | None = None
-    """Counted for placement, not enforced."""
+    """A task that uses more is killed."""
     model: Name = ""
     """A part of the device's name, in any letter case."""
     filter: Annotated[str, AfterValidator(_device_filter)] = ""
@@ -149,6 +149,26 @@ class Waiting(Message):
     jobs_ahead: int
 
 
+class JobUsage(Message):
+    """Over all attempts. What was never measured is absent."""
+
+    mean_utilization: float | None = None
+    """Of a device, in percent."""
+    peak_utilization: float | None = None
+    mean_device_memory: int | None = None
+    """Of a device, in bytes."""
+    peak_device_memory: int | None = None
+    mean_memory: int | None = None
+    """Of a task, in bytes."""
+    peak_memory: int | None = None
+
+
+class Idle(Message):
+    since: Time
+    reclaim_time: Time | None = None
+    """When it will be stopped, if its pool reclaims idle work."""
+
+
 class Job(JobSettings):
     name: str
     id: str
@@ -161,6 +181,9 @@ class Job(JobSettings):
     error: JobError | None = None
     waiting: Waiting | None = None
     progress: float | None = None
+    usage: JobUsage | None = None
+    idle: Idle | None = None
+    """Set while all its devices are idle."""
     create_time: Time
     start_time: Time | None = None
     end_time: Time | None = None

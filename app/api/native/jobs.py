@@ -8,13 +8,14 @@ from fastapi import Query, Response
 
 from app.api.google.paging import Paged, Searched
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Empty, Json, RequestIdParameter, WaitRequest, present, reply
+from app.api.google.wire import Empty, Json, RequestIdParameter, WaitRequest, optional_time, present, reply
 from app.api.native import job_messages as messages
 from app.domain.environment import is_forwarded
 from app.domain.errors import InvalidArgument, quoted
 from app.domain.jobs import DEFAULT_GRACE_PERIOD, JobSpec, PrivateEnv
+from app.domain.readings import Usage
 from app.domain.tasks import Attributes, Task
-from app.domain.units import Micros, format_duration, format_size, format_time
+from app.domain.units import format_duration, format_size, format_time
 from app.services.admission import Submission
 from app.services.jobs import FIELDS, JobView
 
@@ -129,8 +130,17 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
     )
 
 
-def _time(time: Micros | None) -> str | None:
-    return None if time is None else format_time(time)
+def _usage_json(usage: Usage) -> Json | None:
+    found: Json = {}
+    if usage.utilization_seconds:
+        mean = round(usage.utilization_sum / usage.utilization_seconds, 1)
+        found |= {"meanUtilization": mean, "peakUtilization": usage.peak_utilization}
+    if usage.device_memory_seconds:
+        mean = round(usage.device_memory_sum / usage.device_memory_seconds)
+        found |= {"meanDeviceMemory": mean, "peakDeviceMemory": usage.peak_device_memory}
+    if usage.memory_seconds:
+        found |= {"meanMemory": round(usage.memory_sum / usage.memory_seconds), "peakMemory": usage.peak_memory}
+    return found or None
 
 
 def _job_json(view: JobView) -> Json:
@@ -152,6 +162,9 @@ def _job_json(view: JobView) -> Json:
             "jobsAhead": view.jobs_ahead,
         },
         progress=job.progress,
+        usage=job.usage and _usage_json(job.usage),
+        idle=view.idleness
+        and present(since=format_time(view.idleness.since), reclaimTime=optional_time(view.idleness.reclaim_time)),
         account=job.account,
         pool=job.pool,
         command=spec.command,
@@ -180,8 +193,8 @@ def _job_json(view: JobView) -> Json:
         labels=job.labels,
         requestId=job.request_id,
         createTime=format_time(job.create_time),
-        startTime=_time(job.start_time),
-        endTime=_time(job.end_time),
+        startTime=optional_time(job.start_time),
+        endTime=optional_time(job.end_time),
     )
 
 
@@ -198,6 +211,6 @@ def _task_json(task: Task, attributes: Mapping[int, Attributes]) -> Json:
         exitCode=task.exit_code,
         message=task.message or None,
         attributes={"/".join(path): value for path, value in attributes.get(task.rank, {}).items()} or None,
-        startTime=_time(task.start_time),
-        endTime=_time(task.end_time),
+        startTime=optional_time(task.start_time),
+        endTime=optional_time(task.end_time),
     )

@@ -296,6 +296,11 @@ class GetGuestAttributesRequest(NamedRequest):
     worker_ids: list[str] = Field(default_factory=list, max_length=4096)
 
 
+class SimulateMaintenanceEventRequest(NamedRequest):
+    worker_ids: list[str] = Field(default_factory=list, max_length=4096)
+    """Checked. All the workers start again, whichever are named."""
+
+
 class GuestAttributesEntry(Message):
     namespace: str
     key: str

@@ -120,6 +120,19 @@ def add_routes(router: APIRouter, version: Version) -> None:
         workers = await call.services.guests.of_node(call.caller, name, body.worker_ids)
         return reply({"guestAttributes": [_guest_attributes(each, body.query_path) for each in workers]})
 
+    if version != "v2alpha1":
+        return
+
+    @router.post(one + ":simulateMaintenanceEvent", response_model=messages.Operation)
+    async def simulate_maintenance_event(
+        call: Call, project: str, location: str, node: str, body: messages.SimulateMaintenanceEventRequest
+    ) -> Response:
+        """The node goes REPAIRING, runs its shutdown script and starts again. Its running job is queued again."""
+        node_call = NodeCall(call.caller, NodeName(project, location, node), version)
+        return reply(
+            operation_json(await call.services.nodes.simulate_maintenance(node_call, body.worker_ids), version)
+        )
+
 
 def _settings(node: messages.Node) -> NodeSettings:
     return node.model_dump(by_alias=True, exclude_none=True)

@@ -1,19 +1,19 @@
 """Nodes and operations as each version of the API shows them."""
 
+import time
 from typing import Literal
 
 from app.api.google.errors import error_info
 from app.api.google.wire import Json, present
 from app.domain.nodes import NodeView, Operation
-from app.domain.states import NodeState
-from app.domain.units import format_time
+from app.domain.units import Micros, format_time
 
 Version = Literal["v2", "v2alpha1"]
 VERSIONS: tuple[Version, ...] = ("v2", "v2alpha1")
 
 # Google's v2 client parses operations strictly, and fails on a field that its version lacks.
 _ALPHA_ONLY = ("autocheckpointEnabled", "bootDiskConfig")
-_HEALTH = {NodeState.READY.value: "HEALTHY", NodeState.RESTARTING.value: "UNHEALTHY_MAINTENANCE"}
+_HEALTH = {"READY": "HEALTHY", "RESTARTING": "UNHEALTHY_MAINTENANCE", "REPAIRING": "UNHEALTHY_MAINTENANCE"}
 
 
 def node_json(node: NodeView, version: Version) -> Json:
@@ -24,6 +24,17 @@ def node_json(node: NodeView, version: Version) -> Json:
         state=node.state,
         health=_HEALTH.get(node.state),
         healthDescription=node.health_description or None,
+        symptoms=[
+            {
+                "createTime": format_time(each["time"]),
+                "symptomType": each["type"],
+                "details": each["details"],
+                "workerId": str(each["worker"]),
+            }
+            for each in node.symptoms
+        ]
+        or None,
+        upcomingMaintenance=_maintenance(node.maintenance_time) if version == "v2alpha1" else None,
         createTime=format_time(node.create_time),
         apiVersion="V2" if version == node.api_version == "v2" else "V2_ALPHA1",
         networkEndpoints=[
@@ -39,6 +50,13 @@ def node_json(node: NodeView, version: Version) -> Json:
         for name, value in {**node.settings, "cidrBlock": node.cidr_block}.items()
         if version == "v2alpha1" or name not in _ALPHA_ONLY
     }
+
+
+def _maintenance(start: Micros | None) -> Json | None:
+    if start is None:
+        return None
+    status = "PENDING" if start > time.time() * 1e6 else "ONGOING"
+    return {"type": "SCHEDULED", "windowStartTime": format_time(start), "maintenanceStatus": status}
 
 
 def operation_json(operation: Operation, version: Version) -> Json:

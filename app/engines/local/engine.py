@@ -1,9 +1,11 @@
 """The local engine."""
 
 import asyncio
+import itertools
 import logging
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,53 +13,83 @@ from app.devices.simulated import Simulation
 from app.domain.names import Ref
 from app.domain.settings import Settings
 from app.domain.tasks import Fault, Stream
-from app.engines.interface import Census, EngineEvent, HostsChanged, Launch, LogRead, OutputWritten, TaskReport
+from app.engines.interface import Census, EngineEvent, HostsChanged, Launch, LogRead, OutputWritten, Sampled, TaskReport
 from app.engines.local.files import TaskFiles
-from app.engines.local.inventory import LocalHost, find_hosts
 from app.engines.local.link import SupervisorLink
 from app.engines.local.orders import start_order
+from app.engines.local.real_host import RealHost
+from app.engines.local.running import RunningTask, RunningTasks
+from app.engines.local.sampler import Sampler
+from app.engines.local.simulated_hosts import SimulatedHosts
 from corral.devices import DeviceGroupStats
 
 log = logging.getLogger(__name__)
 
 
+_LONGEST_HEALTH_INTERVAL = 2.0
+
+
 class LocalEngine:
     def __init__(self, data_folder: Path, simulations: Sequence[Simulation], settings: Settings) -> None:
-        self._simulations = simulations
         self._settings = settings
         self._files = TaskFiles(data_folder)
         self._link = SupervisorLink(data_folder / "supervisor", self._on_message)
-        self._hosts: dict[str, LocalHost] = {}
+        self._inventory: RealHost | SimulatedHosts
+        if simulations:
+            self._inventory = SimulatedHosts(simulations)
+            self._inventory.exclude(settings.devices.exclude)
+        else:
+            self._inventory = RealHost(settings.devices, data_folder / "devices", self._start_deferred)
+        self._running = RunningTasks()
+        self._sampler = Sampler(self._inventory, self._running)
+        self._deferred: dict[int, Launch] = {}
+        """Starts that wait until their devices have been inspected."""
+        self._suspicious: dict[int, dict[str, Any]] = {}
+        """Failures that wait until their devices' health has been read."""
+        self._background: set[asyncio.Task[None]] = set()
         self._listeners: list[Callable[[EngineEvent], None]] = []
 
     def subscribe(self, listener: Callable[[EngineEvent], None]) -> None:
         self._listeners.append(listener)
 
     async def open(self) -> None:
-        self._hosts = {local.host.name: local for local in find_hosts(self._simulations)}
-        self._emit(HostsChanged([local.host for local in self._hosts.values()]))
+        await self._inventory.open()
+        self._report_hosts()
         await self._link.open()
+        await self._look("stats")
+        self._in_background(self._watch_devices())
 
     async def close(self) -> None:
+        for task in self._background:
+            task.cancel()
         await self._link.close()
 
     def request_census(self) -> None:
         self._link.send({"op": "census"})
 
     def start(self, launch: Launch) -> None:
+        host, devices = launch.allocation.host, launch.allocation.device_ids
+        if self._inventory.is_inspecting(devices):
+            self._deferred[launch.task_id] = launch
+            return
         try:
-            variables = self._hosts[launch.allocation.host].device_variables(launch.allocation.device_ids)
+            variables = self._inventory.reserve(host, devices).envs
         except Exception as error:
             now = time.time_ns() // 1000
-            message = f"its devices on host {launch.allocation.host} could not be reserved: {error!r}"
+            message = f"its devices on host {host} could not be reserved: {error!r}"
             self._emit(
                 TaskReport(launch.task_id, exit_time=now, end_time=now, fault=Fault.START_FAILED, message=message)
             )
             return
+        self._running.by_id.setdefault(launch.task_id, RunningTask(host, list(devices)))
         self._link.send({"op": "start", **start_order(launch, variables, self._files, self._settings)})
 
     def stop(self, task_id: int) -> None:
+        self._deferred.pop(task_id, None)
         self._link.send({"op": "stop", "id": task_id})
+
+    def note(self, task_id: int, text: str) -> None:
+        self._link.send({"op": "note", "id": task_id, "text": text})
 
     def forget(self, task_id: int) -> None:
         self._link.send({"op": "forget", "id": task_id})
@@ -75,30 +107,90 @@ class LocalEngine:
         await asyncio.to_thread(self._files.remove, owner)
 
     async def stats(self, host: str) -> Sequence[DeviceGroupStats]:
-        return await asyncio.to_thread(self._hosts[host].stats)
+        return self._sampler.stats(self._inventory.hosts[host])
+
+    async def recheck(self, host: str) -> None:
+        await self._inventory.recheck(host, self._running)
+        self._report_hosts()
+
+    def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
+        assert isinstance(self._inventory, SimulatedHosts)
+        self._inventory.set_health(host, device_id, healthy)
+        self._report_hosts()
+
+    async def _watch_devices(self) -> None:
+        interval = self._settings.devices.stats_interval
+        looks_per_sample = math.ceil(interval / _LONGEST_HEALTH_INTERVAL)
+        for count in itertools.count(1):
+            await asyncio.sleep(interval / looks_per_sample)
+            try:
+                if count % looks_per_sample:
+                    await self._look()
+                else:
+                    await self._look("stats")
+                    self._emit(Sampled(await self._sampler.sample()))
+            except Exception:
+                log.exception("Reading the devices failed; it will be tried again.")
+
+    async def _look(self, *wishes: str) -> None:
+        if await self._inventory.look(self._running, *wishes):
+            self._report_hosts()
+        self._inventory.inspect_what_is_free(self._running)
+
+    def _report_hosts(self) -> None:
+        self._emit(HostsChanged(list(self._inventory.hosts.values())))
+
+    def _start_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, {}
+        for launch in deferred.values():
+            self.start(launch)
 
     def _on_message(self, message: dict[str, Any]) -> None:
         match message["op"]:
             case "status":
-                self._emit(_report(message))
+                self._on_status(message)
             case "census":
-                self._emit(Census([_report(status) for status in message["tasks"]]))
+                self._suspicious.clear()
+                self._running.supervisor_pid, self._running.by_id = message["pid"], {}
+                self._emit(Census([self._report(status) for status in message["tasks"]]))
             case "output":
                 for kind, number in (owner.split("/") for owner in message["owners"]):
                     self._emit(OutputWritten(Ref(kind, int(number))))
 
+    def _on_status(self, status: dict[str, Any]) -> None:
+        """A program often crashes before its device's failure is noticed, and must not get the blame."""
+        if not (status.get("exit_code") and self._inventory.can_fail(status["devices"])):
+            self._emit(self._report(status))
+            return
+        if status["id"] not in self._suspicious:
+            self._in_background(self._report_after_a_look(status["id"]))
+        self._suspicious[status["id"]] = status
+
+    async def _report_after_a_look(self, task_id: int) -> None:
+        try:
+            await self._look("stats")
+        finally:
+            if status := self._suspicious.pop(task_id, None):
+                self._emit(self._report(status))
+
+    def _report(self, status: dict[str, Any]) -> TaskReport:
+        task = self._running.by_id.get(status["id"])
+        faults = f"its device reported {' and '.join(task.faults)}" if task and task.faults else ""
+        self._running.update(status)
+        return TaskReport(
+            status["id"],
+            status.get("start_time"),
+            status.get("exit_code"),
+            status.get("exit_time"),
+            status.get("end_time"),
+            Fault(status["fault"]) if "fault" in status else None,
+            status.get("message", faults),
+        )
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+
     def _emit(self, event: EngineEvent) -> None:
         for listener in self._listeners:
             listener(event)
-
-
-def _report(status: dict[str, Any]) -> TaskReport:
-    return TaskReport(
-        status["id"],
-        status.get("start_time"),
-        status.get("exit_code"),
-        status.get("exit_time"),
-        status.get("end_time"),
-        Fault(status["fault"]) if "fault" in status else None,
-        status.get("message", ""),
-    )

@@ -46,6 +46,9 @@ def start_order(
         stop_signal=signal.Signals[launch.stop_signal].value,
         grace_period=launch.grace_period,
         cgroup=settings.engine.cgroups,
+        memory_limit=launch.memory_limit,
+        host=launch.allocation.host,
+        devices=list(launch.allocation.device_ids),
     )
 
 

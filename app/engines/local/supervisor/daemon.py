@@ -72,7 +72,7 @@ class Supervisor:
 
     def run(self) -> None:
         while True:
-            waits = [self._tasks.check_deadlines(), self._notify_output()]
+            waits = [self._tasks.check_memory(), self._tasks.check_deadlines(), self._notify_output()]
             self._flush()
             if self._server is None:
                 if self._may_exit():
@@ -135,6 +135,8 @@ class Supervisor:
                 self._tasks.stop(order["id"])
             case "forget":
                 self._tasks.forget(order["id"])
+            case "note":
+                self._tasks.note(order["id"], order["text"])
             case "census":
                 self._send_census()
 

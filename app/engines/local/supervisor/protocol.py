@@ -3,7 +3,8 @@
 A supervisor can outlive an upgrade. So both sides ignore keys that they do not know, and a server must go on speaking
 every earlier VERSION.
 
-To the supervisor: `{"op": "start", ...StartOrder}`, `{"op": "stop" or "forget", "id"}` and `{"op": "census"}`.
+To the supervisor: `{"op": "start", ...StartOrder}`, `{"op": "stop" or "forget", "id"}`,
+`{"op": "note", "id", "text"}` and `{"op": "census"}`.
 To the server: `{"op": "census", "version", "pid", "tasks": [Status]}` (first on every connection),
 `{"op": "status", ...Status}` and `{"op": "output", "owners": [...]}`.
 """
@@ -31,6 +32,10 @@ class StartOrder(TypedDict):
     stop_signal: int
     grace_period: float
     cgroup: bool
+    memory_limit: int
+    """0 for none."""
+    host: str
+    devices: list[str]
 
 
 class Status(TypedDict, total=False):
@@ -41,6 +46,11 @@ class Status(TypedDict, total=False):
     end_time: int
     fault: str
     message: str
+    host: str
+    devices: list[str]
+    """As in the order, so that a new server knows what is held."""
+    tree: Any
+    """A `tracking.Tree`, if it has had a process."""
 
 
 def encode(message: dict[str, Any]) -> bytes:

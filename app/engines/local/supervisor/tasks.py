@@ -13,12 +13,16 @@ from functools import partial
 from app.engines.local.supervisor import tracking
 from app.engines.local.supervisor.journal import Entry, Journal
 from app.engines.local.supervisor.logs import TaskLog
+from app.engines.local.supervisor.memory import KernelKills, memory_beyond
 from app.engines.local.supervisor.protocol import StartOrder, Status, boot_id
 from app.engines.local.supervisor.spawning import CannotStart, prepare_files, spawn
 from app.engines.local.supervisor.tracking import Tracker, Tree
 
 _LEFTOVER_GRACE = 2.0
 _RECHECK_INTERVAL = 0.05
+_MEMORY_INTERVAL = 0.1
+_MEMORY_SHARE_OF_TIME = 0.05
+_KILLED = 128 + signal.SIGKILL
 
 
 class Task:
@@ -47,6 +51,9 @@ class Tasks:
         self._live: dict[int, Task] = {}
         self._by_pid: dict[int, Task] = {}
         self._timed: set[Task] = set()
+        self._memory_limits: dict[Task, int] = {}
+        self._next_memory_check = 0.0
+        self._kernel_kills = KernelKills()
         self.owners_with_output: set[str] = set()
         for entry in list(journal.entries.values()):
             self._adopt(entry)
@@ -60,7 +67,8 @@ class Tasks:
             self._report(known["status"])
             return
         tree = self._tracker.new_tree(order["cgroup"]) if order["argv"] else None
-        task = self._live[order["id"]] = Task({"id": order["id"], "start_time": _now()}, tree)
+        status = Status(id=order["id"], start_time=_now(), host=order["host"], devices=order["devices"], tree=tree)
+        task = self._live[order["id"]] = Task(status, tree)
         task.owner, task.lasting = order["owner"], order["lasting"]
         task.stop_signal, task.grace_period = order["stop_signal"], order["grace_period"]
         task.log = TaskLog(order["log_prefix"], order["log_limit"])
@@ -85,6 +93,8 @@ class Tasks:
             if order["time_limit"] is not None:
                 task.limit_time = time.monotonic() + order["time_limit"]
                 self._timed.add(task)
+            if order["memory_limit"]:
+                self._memory_limits[task] = order["memory_limit"]
         self._report(task.status)
 
     def stop(self, task_id: int) -> None:
@@ -100,6 +110,10 @@ class Tasks:
             with contextlib.suppress(OSError):
                 self._journal.write({"id": task_id})
 
+    def note(self, task_id: int, text: str) -> None:
+        if task := self._live.get(task_id):
+            self._note(task, text)
+
     def reap(self) -> None:
         exited = []
         with contextlib.suppress(ChildProcessError):
@@ -108,6 +122,7 @@ class Tasks:
                     task.process.returncode = code = os.waitstatus_to_exitcode(result[1])
                     task.process = task.limit_time = None
                     task.status.update({"exit_code": code if code >= 0 else 128 - code, "exit_time": _now()})
+                    self._blame_the_kernel(task)
                     exited.append(task)
         # Whatever a task leaves behind becomes our child, so with no stray child there is nothing to search for.
         children = tracking.children(os.getpid()) if exited else None
@@ -122,6 +137,24 @@ class Tasks:
                 self._begin_stop(task, min(task.grace_period, _LEFTOVER_GRACE))
                 if "end_time" not in task.status:
                     self._publish(task)
+
+    def check_memory(self) -> float | None:
+        """Kills the tasks that are over their limits. Returns the seconds until it should be called again."""
+        began = time.monotonic()
+        wait = self._kernel_kills.tick() if self._by_pid else None
+        if not self._memory_limits:
+            return wait
+        if began >= self._next_memory_check:
+            found = tracking.members_of_each([task.tree for task in self._memory_limits if task.tree])
+            for task, limit in list(self._memory_limits.items()):
+                if task.tree and task.process and (used := memory_beyond(found[task.tree], limit)):
+                    del self._memory_limits[task]
+                    self._out_of_memory(task, f"it used {used >> 20} MiB, over its limit of {limit / 2**20:.0f} MiB")
+                    task.limit_time, task.kill_time = None, began
+                    self._timed.add(task)
+            spent = time.monotonic() - began
+            self._next_memory_check = began + max(_MEMORY_INTERVAL, spent / _MEMORY_SHARE_OF_TIME)
+        return self._next_memory_check - began
 
     def check_deadlines(self) -> float | None:
         """Acts on what is due. Returns the seconds until it should be called again."""
@@ -172,8 +205,22 @@ class Tasks:
         self._publish(task)
         self._begin_stop(task, 0)
 
+    def _blame_the_kernel(self, task: Task) -> None:
+        unexplained = task.status["exit_code"] == _KILLED and task.kill_time is None
+        if unexplained and self._kernel_kills.any_lately():
+            self._out_of_memory(task, "the kernel killed it, being short of memory")
+
+    def _out_of_memory(self, task: Task, message: str) -> None:
+        if task.kill_time is None:
+            task.status.update({"fault": "OUT_OF_MEMORY", "message": message})
+        self._note(task, f"out of memory: {message}")
+        self._publish(task)
+
+    def _note(self, task: Task, text: str) -> None:
+        self._write_log(task, "stderr", f"corral: {text}\n".encode(errors="replace"))
+
     def _fail_start(self, task: Task, error: CannotStart) -> None:
-        self._write_log(task, "stderr", f"corral: {error}\n".encode(errors="replace"))
+        self._note(task, str(error))
         task.status.update({"message": str(error), "exit_time": _now()})
         if error.exit_code is not None or task.lasting:
             task.status["exit_code"] = error.exit_code or 126
@@ -205,6 +252,7 @@ class Tasks:
         task.status["end_time"] = _now()
         del self._live[task.status["id"]]
         self._timed.discard(task)
+        self._memory_limits.pop(task, None)
         self._publish(task)
         tracking.remove_cgroup(task.tree and task.tree.cgroup)
 

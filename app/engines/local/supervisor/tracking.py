@@ -10,7 +10,7 @@ import ctypes
 import os
 import resource
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 _RLIMIT_LOCKS = 10
@@ -86,8 +86,7 @@ def members(tree: Tree, first: int | None = None) -> set[int]:
         for pid in map(int, filter(str.isdigit, os.listdir("/proc")))
         if pid == first or _marker_of(pid) == tree.marker
     }
-    for folder, _, _ in os.walk(tree.cgroup) if tree.cgroup else ():
-        found.update(map(int, _read(f"{folder}/cgroup.procs").split()))
+    found.update(_in_cgroup(tree))
     found.discard(os.getpid())
     # A descendant that changed its marker is still found for as long as its parent is.
     unvisited = list(found)
@@ -97,6 +96,20 @@ def members(tree: Tree, first: int | None = None) -> set[int]:
     return {pid for pid in found if pid > 0 and _is_alive(pid)}
 
 
+def members_of_each(trees: Collection[Tree]) -> dict[Tree, list[int]]:
+    """For measuring: quicker than `members`, and blind to a process that has shed its marker."""
+    found = {tree: _in_cgroup(tree) for tree in trees}
+    if by_marker := {tree.marker: found[tree] for tree in trees if not tree.cgroup}:
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            by_marker.get(_marker_of(pid) or -1, []).append(pid)
+    return found
+
+
+def _in_cgroup(tree: Tree) -> list[int]:
+    folders = os.walk(tree.cgroup) if tree.cgroup else ()
+    return [int(pid) for folder, _, _ in folders for pid in read_file(f"{folder}/cgroup.procs").split()]
+
+
 def children(pid: int) -> list[int] | None:
     """None where the kernel does not list children."""
     try:
@@ -104,7 +117,7 @@ def children(pid: int) -> list[int] | None:
         os.stat(f"/proc/{pid}/task/{pid}/children")
     except OSError:
         return None
-    return [int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+    return [int(child) for thread in threads for child in read_file(f"/proc/{pid}/task/{thread}/children").split()]
 
 
 def signal_all(tree: Tree, number: int, first: int | None) -> bool:
@@ -128,27 +141,29 @@ def _marker_of(pid: int) -> int | None:
     try:
         return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
     except PermissionError:
-        line = next((line for line in _read(f"/proc/{pid}/limits").splitlines() if b"file locks" in line), b"")
+        line = next((line for line in read_file(f"/proc/{pid}/limits").splitlines() if b"file locks" in line), b"")
         return next((int(word) for word in line.split() if word.isdigit()), None)
     except OSError:
         return None
 
 
 def _is_alive(pid: int) -> bool:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     # A process whose first thread has exited looks like a zombie while its other threads run on.
     return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
 
 
 def _own_cgroup() -> str | None:
-    own = next((line[3:] for line in _read("/proc/self/cgroup").decode().splitlines() if line.startswith("0::")), None)
+    own = next(
+        (line[3:] for line in read_file("/proc/self/cgroup").decode().splitlines() if line.startswith("0::")), None
+    )
     for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
         if own and os.path.exists(f"{mount}/cgroup.controllers") and os.access(f"{mount}{own}/cgroup.procs", os.W_OK):
             return f"{mount}{own}".rstrip("/")
     return None
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read() or b""

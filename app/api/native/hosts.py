@@ -1,0 +1,159 @@
+"""Routes for hosts."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from app.api.google.paging import Searched
+from app.api.google.routing import Call, api_router
+from app.api.google.wire import Empty, Json, optional_time, present, reply
+from app.api.native import host_messages as messages
+from app.domain.names import camel_case
+from app.domain.queries import Fields, FieldType, page_of
+from app.domain.readings import Reading
+from app.domain.units import format_size, format_time
+from app.domain.validation import Instant
+from app.services.hosts import HostState, HostView
+from corral.devices import Attribute, Device, DeviceGroupStats, StatObject, StatValue
+
+router = api_router("/v1/hosts", "Hosts")
+
+_FIELDS: Fields = {"name": FieldType.TEXT, "pool": FieldType.TEXT, "state": HostState}
+
+
+@router.get("", response_model=messages.ListHostsResponse)
+async def list_hosts(call: Call, listing: Searched) -> Response:
+    """Every host with its devices, and who holds each."""
+    page = page_of(
+        await call.services.hosts.list(call.caller),
+        listing.query(_FIELDS),
+        lambda view: {"name": f"hosts/{view.host.name}", "pool": view.host.pool, "state": view.state},
+    )
+    return listing.reply("hosts", page, host_json)
+
+
+@router.get("/{host}", response_model=messages.Host)
+async def get_host(call: Call, host: str) -> Response:
+    return reply(host_json(await call.services.hosts.get(call.caller, host)))
+
+
+@router.get("/{host}/stats", response_model=messages.HostStats)
+async def get_host_stats(call: Call, host: str) -> Response:
+    """Each device's latest readings. One that a device cannot give is absent."""
+    return reply({"groups": [_group_stats_json(group) for group in await call.services.hosts.stats(call.caller, host)]})
+
+
+@router.get("/{host}/history", response_model=messages.HostHistory)
+async def get_host_history(
+    call: Call,
+    host: str,
+    device_id: Annotated[str, Query(alias="deviceId", description="All by default.")] = "",
+    since: Annotated[Instant | None, Query()] = None,
+) -> Response:
+    """At most 360 points a device, over the last `devices.history`. A restart of the server empties it."""
+    devices = {
+        device: [{"time": format_time(time), **_camel_cased(figures)} for time, figures in points]
+        for device, points in call.services.hosts.history(call.caller, host, device_id, since or 0).items()
+    }
+    return reply({"devices": devices})
+
+
+@router.post("/{host}:drain", response_model=messages.Host)
+async def drain_host(call: Call, host: str, body: messages.DrainRequest) -> Response:
+    """Keeps new work off the host until it is resumed. Replaces an earlier drain."""
+    return reply(host_json(await call.services.hosts.drain(call.caller, host, body.at, body.evict, body.reason)))
+
+
+@router.post("/{host}:resume", response_model=messages.Host)
+async def resume_host(call: Call, host: str, body: Empty | None = None) -> Response:
+    """Ends a drain, and forgets the devices' past faults and devices that are gone."""
+    return reply(host_json(await call.services.hosts.resume(call.caller, host)))
+
+
+@router.post("/{host}:simulateFault", response_model=messages.Host)
+async def simulate_fault(call: Call, host: str, body: messages.SimulateFaultRequest) -> Response:
+    """Breaks or mends a device of a simulated host, until the server restarts."""
+    return reply(host_json(await call.services.hosts.simulate_fault(call.caller, host, body.device_id, body.healthy)))
+
+
+def host_json(view: HostView) -> Json:
+    host, drain = view.host, view.drain
+    groups = [
+        present(
+            vendor=group.vendor,
+            deviceType=group.device_type,
+            deviceName=group.device_name,
+            attributes={name: _attribute_json(attribute) for name, attribute in group.attributes.items()},
+            devices=[_device_json(view, device) for device in group.devices],
+            distances=[{"devices": pair, "distance": apart} for pair, apart in group.distances.items()] or None,
+        )
+        for group in host.groups
+    ]
+    return present(
+        name=f"hosts/{host.name}",
+        pool=host.pool,
+        state=view.state,
+        drain=drain
+        and {"at": format_time(drain.time), "evict": drain.evict, "reason": drain.reason, "account": drain.account},
+        simulated=host.simulated,
+        address=host.address,
+        cpus=host.millicpus / 1000,
+        memory=format_size(host.memory),
+        deviceGroups=groups,
+        backends=host.backends,
+    )
+
+
+def _device_json(view: HostView, device: Device) -> Json:
+    key, reading = (view.host.name, device.id), view.readings.get(device.id, Reading())
+    return present(
+        id=device.id,
+        healthy=device.healthy,
+        healthDescription=device.health_description,
+        hwLocality=device.hw_locality and {"pciBusId": device.hw_locality.pci_bus_id},
+        allocatedTo=view.holders.get(key),
+        idleSince=optional_time(view.idle_since.get(key)),
+        outsideProcesses=view.host.outside.get(device.id),
+        excluded=device.id in view.host.excluded or None,
+        reading=_camel_cased({**reading._asdict(), "unused": None}) or None,
+    )
+
+
+def _camel_cased(figures: Json) -> Json:
+    return {camel_case(name): value for name, value in figures.items() if value is not None}
+
+
+def _kind(value: object) -> str:
+    return "string" if isinstance(value, str) else type(value).__name__
+
+
+def _attribute_json(attribute: Attribute) -> Json:
+    return {f"{_kind(attribute.value)}Val": attribute.value, **present(unit=attribute.unit or None)}
+
+
+def _stat_json(stat: StatValue) -> Json:
+    kind = "float" if isinstance(stat.denominator, float) else _kind(stat.value)
+    if kind in ("string", "bool"):
+        values = {f"{kind}Val": stat.value}
+    else:
+        values = present(**{f"{kind}NumeratorVal": stat.value, f"{kind}DenominatorVal": stat.denominator})
+    return values | present(unit=stat.unit or None, desc=stat.description or None)
+
+
+def _stats_json(stats: StatObject) -> Json:
+    return {
+        "attributes": {name: _stat_json(stat) for name, stat in stats.attributes.items()},
+        "nested": {name: _stats_json(inner) for name, inner in stats.nested.items()},
+    }
+
+
+def _group_stats_json(group: DeviceGroupStats) -> Json:
+    by_device = {
+        device: present(
+            summary=reading.summary and _stat_json(reading.summary),
+            stats=_stats_json(reading.stats),
+            timestamp=format_time(round(reading.timestamp * 1e6)),
+        )
+        for device, reading in group.instance_stats.items()
+    }
+    return {"vendor": group.vendor, "type": group.type, "name": group.name, "instanceStats": by_device}

@@ -1,0 +1,102 @@
+"""Prometheus metrics for devices, the queue and requests."""
+
+from collections.abc import Iterator, Sequence
+
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from app.api.google.routing import Call, api_router
+from app.domain.readings import Reading
+from app.services.fleet import PoolSummary
+from app.services.hosts import HostView
+
+router = api_router("", "Metrics")
+
+REQUESTS = Histogram(
+    "corral_request_duration_seconds",
+    "Time until a reply begins. Waits and long polls are in it.",
+    ["method", "route", "status"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30),
+    registry=None,
+)
+_PROCESS = ProcessCollector(registry=None)
+_DEVICE_GAUGES = {
+    "healthy": "1 if it is healthy.",
+    "allocated": "1 if a job or node holds it.",
+    "idle": "1 if its holder has left it idle.",
+    "outside_processes": "Processes that use it without having been given it.",
+    "utilization_ratio": "How busy it is, from 0 to 1.",
+    "memory_used_bytes": "Its memory in use.",
+    "memory_total_bytes": "Its memory.",
+    "temperature_celsius": "Its temperature.",
+    "power_watts": "Its power draw.",
+}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(call: Call) -> Response:
+    """In Prometheus's text format."""
+    hosts, pools = await call.services.hosts.list(call.caller), await call.services.fleet.pools(call.caller)
+    return Response(generate_latest(_Snapshot(hosts, pools)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Snapshot:
+    def __init__(self, hosts: Sequence[HostView], pools: Sequence[PoolSummary]) -> None:
+        self._hosts = hosts
+        self._pools = pools
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._device_metrics()
+        yield from self._host_metrics()
+        yield from self._pool_metrics()
+        yield from REQUESTS.collect()
+        yield from _PROCESS.collect()
+
+    def _device_metrics(self) -> Iterator[Metric]:
+        labels = ["pool", "host", "device", "model"]
+        gauges = [
+            GaugeMetricFamily(f"corral_device_{name}", text, labels=labels) for name, text in _DEVICE_GAUGES.items()
+        ]
+        for view in self._hosts:
+            host = view.host
+            for group, device in ((each, one) for each in host.groups for one in each.devices):
+                key, reading = (host.name, device.id), view.readings.get(device.id, Reading())
+                values = (
+                    device.healthy,
+                    key in view.holders,
+                    key in view.idle_since,
+                    len(host.outside.get(device.id, ())),
+                    None if reading.utilization is None else reading.utilization / 100,
+                    reading.memory_used,
+                    reading.memory_total,
+                    reading.temperature,
+                    reading.power,
+                )
+                for gauge, value in zip(gauges, values, strict=True):
+                    if value is not None:
+                        gauge.add_metric([host.pool, host.name, device.id, group.device_name], value)
+        return iter(gauges)
+
+    def _host_metrics(self) -> Iterator[Metric]:
+        states = GaugeMetricFamily("corral_host_state", "1 for a host's state.", labels=["pool", "host", "state"])
+        backends = GaugeMetricFamily(
+            "corral_backend_state", "1 for a device backend's state.", labels=["host", "backend", "state"]
+        )
+        for view in self._hosts:
+            states.add_metric([view.host.pool, view.host.name, view.state], 1)
+            for status in view.host.backends:
+                backends.add_metric([view.host.name, status.name, status.state], 1)
+        return iter((states, backends))
+
+    def _pool_metrics(self) -> Iterator[Metric]:
+        jobs = GaugeMetricFamily("corral_jobs", "Jobs that have not ended.", labels=["pool", "state"])
+        slots = GaugeMetricFamily("corral_slots", "Devices that are not excluded.", labels=["pool"])
+        free = GaugeMetricFamily("corral_free_slots", "Devices that could take work now.", labels=["pool"])
+        for pool in self._pools:
+            jobs.add_metric([pool.name, "QUEUED"], pool.queued_jobs)
+            jobs.add_metric([pool.name, "RUNNING"], pool.running_jobs)
+            slots.add_metric([pool.name], pool.slots)
+            free.add_metric([pool.name], pool.free_slots)
+        return iter((jobs, slots, free))

@@ -1,0 +1,63 @@
+"""What /proc says about the processes on this machine."""
+
+import os
+import pwd
+import re
+import time
+from collections.abc import Mapping
+
+from app.domain.hosts import OutsideProcess
+from app.domain.readings import TaskReading
+from app.engines.local.supervisor.memory import resident_memory
+from app.engines.local.supervisor.tracking import Tree, members_of_each, read_file
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+def descends_from(pid: int, ancestor: int) -> bool | None:
+    """None if the process cannot be seen: it has just ended, or belongs to another namespace."""
+    while pid not in (0, ancestor):
+        if not (fields := _stat(pid)):
+            return None
+        pid = int(fields[1])
+    return pid == ancestor
+
+
+def describe_process(pid: int) -> OutsideProcess:
+    status = read_file(f"/proc/{pid}/status")
+    if not (owner := re.search(rb"^Uid:\s+(\d+)", status, re.MULTILINE)):
+        return OutsideProcess(pid)
+    try:
+        user = pwd.getpwuid(int(owner[1])).pw_name
+    except KeyError:
+        user = owner[1].decode()
+    # Only the program's name: arguments can hold secrets.
+    program = read_file(f"/proc/{pid}/cmdline").replace(b"\0", b" ").partition(b" ")[0].rpartition(b"/")[2]
+    return OutsideProcess(pid, user, program.decode(errors="replace")[:64])
+
+
+def available_memory_share() -> float | None:
+    sizes = dict(re.findall(rb"^Mem(Total|Available):\s+(\d+)", read_file("/proc/meminfo"), re.MULTILINE))
+    return int(sizes[b"Available"]) / int(sizes[b"Total"]) if len(sizes) == 2 else None
+
+
+class TaskMeter:
+    def __init__(self) -> None:
+        self._ticks: dict[int, tuple[float, int]] = {}
+
+    def measure(self, trees: Mapping[int, Tree]) -> dict[int, TaskReading]:
+        """A task's first measurement only starts the count."""
+        members, now = members_of_each(list(trees.values())), time.monotonic()
+        before, self._ticks, found = self._ticks, {}, {}
+        for task_id, tree in trees.items():
+            # With the time of the children that each has waited for.
+            ticks = sum(int(value) for pid in members[tree] for value in _stat(pid)[11:15])
+            self._ticks[task_id] = now, ticks
+            if task_id in before:
+                cpus = max(0, ticks - before[task_id][1]) / _TICKS_PER_SECOND / (now - before[task_id][0])
+                found[task_id] = TaskReading(cpus, sum(map(resident_memory, members[tree])))
+        return found
+
+
+def _stat(pid: int) -> list[bytes]:
+    return read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()

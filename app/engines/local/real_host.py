@@ -1,0 +1,163 @@
+"""This machine as a host."""
+
+import asyncio
+import logging
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from app.devices.discovery import accelerator_backends
+from app.devices.machine import Machine
+from app.devices.support import BackendOptions, Inspectable, StateFile
+from app.devices.watcher import Watcher
+from app.domain.hosts import BackendState, Host, OutsideProcess
+from app.domain.settings import DeviceSettings
+from app.engines.local.processes import descends_from, describe_process
+from app.engines.local.running import RunningTasks
+from app.engines.local.supervisor.protocol import boot_id
+from corral.devices import DeviceGroupStats, Reservation
+
+log = logging.getLogger(__name__)
+
+DEFAULT_POOL = "local"
+MACHINE = "local"
+ADDRESS = "127.0.0.1"
+
+_PATIENCE = 2.0
+# A driver without persistence mode takes seconds to wake, and CPU slots would be offered meanwhile.
+_FIRST_PATIENCE = 10.0
+
+
+class RealHost:
+    def __init__(self, settings: DeviceSettings, folder: Path | None, on_inspected: Callable[[], None]) -> None:
+        options = BackendOptions(
+            folder, Path(settings.sysfs), Path(settings.devfs), settings.jax_python, settings.tpu_slice
+        )
+        backends = accelerator_backends(options)
+        self._machine = Machine(backends, settings.exclude, settings.driver_timeout, StateFile(folder, "inventory"))
+        self._settings = settings
+        self._on_inspected = on_inspected
+        self._name = re.sub(r"[^a-z0-9-]", "-", socket.gethostname().split(".")[0].lower()) or "localhost"
+        self._size = 1000 * len(os.sched_getaffinity(0)), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._boot_id = boot_id()
+        self._outside: dict[str, list[OutsideProcess]] = {}
+        self._suspects: set[tuple[str, int]] = set()
+        self._inspecting: set[Watcher] = set()
+        self.hosts: dict[str, Host] = {}
+
+    async def open(self) -> None:
+        patience = _PATIENCE if self._machine.remembers_devices else _FIRST_PATIENCE
+        await self._ask(self._machine.watchers, ["stats"], min(patience, self._settings.driver_timeout))
+        self._survey()
+
+    async def look(self, running: RunningTasks, *wishes: str) -> bool:
+        """Returns whether the host has changed."""
+        await self._ask(self._machine.watchers_worth_asking, wishes, _PATIENCE)
+        for watcher in self._machine.in_use:
+            while not watcher.faults.empty():
+                running.blame(*watcher.faults.get())
+        if "stats" in wishes:
+            self._find_outside_use(running)
+        return self._survey()
+
+    async def recheck(self, host: str, running: RunningTasks) -> None:
+        await self._ask(self._machine.watchers, ["forgive"], _PATIENCE)
+        self._machine.forget_missing()
+        self._survey()
+
+    def inspect_what_is_free(self, running: RunningTasks) -> None:
+        for watcher in self._machine.in_use:
+            backend = watcher.backend
+            if isinstance(backend, Inspectable) and backend.wants_inspection and watcher not in self._inspecting:
+                devices, host = self._machine.devices_of(watcher), self.hosts[self._name]
+                if devices <= host.usable and devices.isdisjoint(running.held_devices()) and self._is_quiet(watcher):
+                    self._inspecting.add(watcher)
+                    arguments = (watcher, backend, asyncio.get_running_loop())
+                    threading.Thread(target=self._inspect, args=arguments, daemon=True).start()
+
+    def can_fail(self, device_ids: Sequence[str]) -> bool:
+        """Whether a task's failure may be its devices' doing."""
+        place = self.hosts[self._name].position(device_ids[0]) if device_ids else None
+        return place is not None and place[0].device_type != "cpu"
+
+    def is_inspecting(self, device_ids: Sequence[str]) -> bool:
+        return any(not self._machine.devices_of(watcher).isdisjoint(device_ids) for watcher in self._inspecting)
+
+    def reserve(self, host: str, device_ids: Sequence[str]) -> Reservation:
+        return self._machine.reserve(device_ids)
+
+    def stats(self, host: str) -> Sequence[DeviceGroupStats]:
+        return self._machine.stats()
+
+    async def _ask(self, watchers: Sequence[Watcher], wishes: Sequence[str], patience: float) -> None:
+        """Waits a while for those that are not stuck already."""
+        looks = [asyncio.wrap_future(each.look(*wishes)) for each in watchers if each.busy_for < _PATIENCE]
+        if looks:
+            await asyncio.wait(looks, timeout=patience)
+
+    def _survey(self) -> bool:
+        survey, before = self._machine.survey(), self.hosts.get(self._name)
+        host = Host(
+            self._name,
+            DEFAULT_POOL,
+            ADDRESS,
+            MACHINE,
+            self._boot_id,
+            *self._size,
+            survey.groups,
+            excluded=survey.excluded,
+            unconfirmed=survey.unconfirmed,
+            outside=self._outside,
+            backends=survey.backends,
+        )
+        if host == before:
+            return False
+        for status in set(host.backends).difference(before.backends if before else ()):
+            if status.state in (BackendState.FAILED, BackendState.NOT_ANSWERING):
+                log.warning("Devices (%s): %s", status.name, status.message)
+        self.hosts = {self._name: host}
+        return True
+
+    def _find_outside_use(self, running: RunningTasks) -> None:
+        held, suspects = running.held_devices(), set()
+        outside = {
+            device_id: processes
+            for device_id, processes in self._outside.items()
+            # What was last seen stands while the backend gives no readings.
+            if any(not w.stats and device_id in self._machine.devices_of(w) for w in self._machine.in_use)
+        }
+        readings = (each for group in self.stats(self._name) for each in group.instance_stats.items())
+        for device_id, stats in readings:
+            if self.is_inspecting([device_id]):
+                continue
+            for pid in dict.fromkeys(process.pid for process in stats.processes or ()):
+                ours = descends_from(pid, running.supervisor_pid or -1)
+                if ours is not False:
+                    if device_id in held:
+                        continue
+                    # Perhaps a task that has just ended. If it is there again, it is using what it was not given.
+                    suspects.add((device_id, pid))
+                    if (device_id, pid) not in self._suspects:
+                        continue
+                process = describe_process(pid)
+                if process.command not in self._settings.ignore_processes:
+                    outside.setdefault(device_id, []).append(process)
+        self._outside, self._suspects = outside, suspects
+
+    def _is_quiet(self, watcher: Watcher) -> bool:
+        readings = [stats for group in watcher.stats for stats in group.instance_stats.values()]
+        return bool(readings) and not any(stats.processes for stats in readings)
+
+    def _inspect(self, watcher: Watcher, backend: Inspectable, loop: asyncio.AbstractEventLoop) -> None:
+        def finish() -> None:
+            self._inspecting.discard(watcher)
+            self._on_inspected()
+
+        try:
+            backend.inspect()
+        finally:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(finish)

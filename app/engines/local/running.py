@@ -1,0 +1,36 @@
+"""What the engine remembers of the tasks that have not ended."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.engines.local.supervisor.tracking import Tree
+
+
+@dataclass(slots=True)
+class RunningTask:
+    host: str
+    devices: list[str]
+    tree: Tree | None = None
+    faults: list[str] = field(default_factory=list)
+    """What its devices said that it did wrong."""
+
+
+class RunningTasks:
+    def __init__(self) -> None:
+        self.by_id: dict[int, RunningTask] = {}
+        self.supervisor_pid = 0
+
+    def update(self, status: dict[str, Any]) -> None:
+        if "end_time" in status:
+            self.by_id.pop(status["id"], None)
+        else:
+            task = self.by_id.setdefault(status["id"], RunningTask(status["host"], status["devices"]))
+            task.tree = Tree(*status["tree"]) if status["tree"] else None
+
+    def held_devices(self) -> set[str]:
+        return {device for task in self.by_id.values() for device in task.devices}
+
+    def blame(self, device_id: str, fault: str) -> None:
+        for task in self.by_id.values():
+            if device_id in task.devices and fault not in task.faults:
+                task.faults.append(fault)

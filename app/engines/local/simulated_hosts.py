@@ -1,0 +1,68 @@
+"""The simulated hosts that stand in for this machine."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+from app.devices.simulated import SimulatedBackend, Simulation
+from app.domain.hosts import BackendState, BackendStatus, Host
+from app.engines.local.real_host import ADDRESS, DEFAULT_POOL, MACHINE
+from app.engines.local.running import RunningTasks
+from app.engines.local.supervisor.protocol import boot_id
+from corral.devices import DeviceGroupStats, Reservation
+
+_MILLICPUS = 64_000
+_MEMORY = 256 * 2**30
+_STATUS = BackendStatus("simulated", BackendState.FOUND, "tasks run on this machine's CPUs")
+
+
+class SimulatedHosts:
+    def __init__(self, simulations: Sequence[Simulation]) -> None:
+        self.hosts: dict[str, Host] = {}
+        self._backends: dict[str, SimulatedBackend] = {}
+        numbers: Counter[str] = Counter()
+        boot = boot_id()
+        for simulation in simulations:
+            kind, pool = simulation.host_type.name, simulation.pool or DEFAULT_POOL
+            names = [f"sim-{kind}-{numbers[kind] + index}" for index in range(simulation.hosts)]
+            numbers[kind] += simulation.hosts
+            for name in names:
+                backend = self._backends[name] = SimulatedBackend(name, simulation.host_type, f"{names[0]}-slice")
+                groups = backend.fingerprint()
+                self.hosts[name] = Host(
+                    name, pool, ADDRESS, MACHINE, boot, _MILLICPUS, _MEMORY, groups, True, backends=[_STATUS]
+                )
+
+    def exclude(self, device_ids: Sequence[str]) -> None:
+        for name, host in self.hosts.items():
+            if excluded := host.inventory.intersection(device_ids):
+                self.hosts[name] = dataclasses.replace(host, excluded=excluded)
+
+    def set_health(self, host: str, device_id: str, healthy: bool) -> None:
+        self._backends[host].set_health(device_id, healthy)
+        self.hosts[host] = dataclasses.replace(self.hosts[host], groups=self._backends[host].fingerprint())
+
+    async def open(self) -> None:
+        pass
+
+    async def look(self, running: RunningTasks, *wishes: str) -> bool:
+        return False
+
+    async def recheck(self, host: str, running: RunningTasks) -> None:
+        for device_id in self.hosts[host].broken:
+            self.set_health(host, device_id, True)
+
+    def inspect_what_is_free(self, running: RunningTasks) -> None:
+        pass
+
+    def can_fail(self, device_ids: Sequence[str]) -> bool:
+        return False
+
+    def is_inspecting(self, device_ids: Sequence[str]) -> bool:
+        return False
+
+    def reserve(self, host: str, device_ids: Sequence[str]) -> Reservation:
+        return self._backends[host].reserve(device_ids)
+
+    def stats(self, host: str) -> Sequence[DeviceGroupStats]:
+        return self._backends[host].stats()

@@ -1,0 +1,113 @@
+"""Hosts: their devices, their readings, and taking them out of service."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import Connection
+
+from app.controller.history import Point
+from app.controller.memory import Memory
+from app.controller.telemetry import Telemetry
+from app.domain.errors import FailedPrecondition, NotFound, quoted, suggestion
+from app.domain.hosts import Drain, Host
+from app.domain.readings import Reading
+from app.domain.units import Micros
+from app.engines.interface import Engine
+from app.services.access import Caller, authorize
+from app.store import drains, tasks
+from app.store.database import Database
+from app.store.transaction import Transaction
+from corral.devices import DeviceGroupStats
+
+
+class HostState(StrEnum):
+    READY = "READY"
+    DRAINING = "DRAINING"
+    DRAINED = "DRAINED"
+
+
+@dataclass(frozen=True)
+class HostView:
+    host: Host
+    state: HostState
+    drain: Drain | None
+    holders: Mapping[tuple[str, str], str]
+    """This and `idle_since` are by host and device."""
+    idle_since: Mapping[tuple[str, str], Micros]
+    readings: Mapping[str, Reading]
+
+
+class HostService:
+    def __init__(self, database: Database, memory: Memory, engine: Engine, telemetry: Telemetry) -> None:
+        self._database = database
+        self._memory = memory
+        self._engine = engine
+        self._telemetry = telemetry
+
+    async def list(self, caller: Caller) -> Sequence[HostView]:
+        authorize(caller)
+        return await self._views(list(self._memory.inventory.values()))
+
+    async def get(self, caller: Caller, name: str) -> HostView:
+        return (await self._views([self._host(caller, name)]))[0]
+
+    async def stats(self, caller: Caller, name: str) -> Sequence[DeviceGroupStats]:
+        return await self._engine.stats(self._host(caller, name).name)
+
+    def history(self, caller: Caller, name: str, device_id: str, since: Micros) -> dict[str, Sequence[Point]]:
+        host, now = self._host(caller, name), time.time_ns() // 1000
+        wanted = [_device(host, device_id, "deviceId")] if device_id else [device.id for device in host.devices()]
+        histories = ((each, self._telemetry.histories.get((name, each))) for each in wanted)
+        return {each: [*history.points(since, now)] if history else [] for each, history in histories}
+
+    async def drain(self, caller: Caller, name: str, at: Micros | None, evict: bool, reason: str) -> HostView:
+        self._host(caller, name)
+
+        def store(transaction: Transaction) -> None:
+            drains.put(transaction, Drain(name, max(at or 0, transaction.now), evict, reason, caller.account))
+
+        await self._database.write(caller.account, store)
+        return await self.get(caller, name)
+
+    async def resume(self, caller: Caller, name: str) -> HostView:
+        await self._engine.recheck(self._host(caller, name).name)
+        await self._database.write(caller.account, lambda transaction: drains.remove(transaction, name))
+        return await self.get(caller, name)
+
+    async def simulate_fault(self, caller: Caller, name: str, device_id: str, healthy: bool) -> HostView:
+        if not (host := self._host(caller, name)).simulated:
+            raise FailedPrecondition(f"Host {name} is real; faults can be simulated only on simulated hosts.")
+        self._engine.simulate_fault(name, _device(host, device_id, "deviceId"), healthy)
+        return await self.get(caller, name)
+
+    def _host(self, caller: Caller, name: str) -> Host:
+        authorize(caller)
+        if (host := self._memory.inventory.get(name)) is None:
+            raise NotFound(f"There is no host {quoted(name)}; {suggestion(name, self._memory.inventory)}")
+        return host
+
+    async def _views(self, hosts: Sequence[Host]) -> Sequence[HostView]:
+        def read(connection: Connection) -> Sequence[HostView]:
+            holders, drained = tasks.device_holders(connection), drains.by_host(connection)
+            busy = tasks.busy_hosts(connection) if drained else set()
+            idle = {key: since for key, since in self._telemetry.idle_devices.items() if key in holders}
+            views = []
+            for host in hosts:
+                drain, sample = drained.get(host.name), self._telemetry.latest.get(host.name)
+                state = HostState.READY
+                if drain:
+                    empty = host.name not in busy and drain.time <= time.time() * 1e6
+                    state = HostState.DRAINED if empty else HostState.DRAINING
+                views.append(HostView(host, state, drain, holders, idle, sample.devices if sample else {}))
+            return views
+
+        return await self._database.read(read)
+
+
+def _device(host: Host, device_id: str, field: str) -> str:
+    if host.position(device_id) is None:
+        hint = suggestion(device_id, (device.id for device in host.devices()))
+        raise NotFound(f"host {host.name} has no device {quoted(device_id)}; {hint}", field=field)
+    return device_id
