@@ -2,10 +2,12 @@
 
 import random
 import subprocess
+import threading
 import time
 
 from benchmarks.rig import JOBS, SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
 from benchmarks.sampling import sampling
+from benchmarks.scheduling import scheduler_pass
 
 
 def idle(server, folder):
@@ -18,16 +20,17 @@ def idle(server, folder):
     yield Figure("Idle memory, server and supervisor", sum(map(resident_mb, pids)), "MB", at_most=150)
 
 
-def latency(server, folder):
-    client, pauses = Client(server), random.Random(1)
+def _start_delay(folder, run):
+    stamps, asked, pauses = Stamps(folder), [], random.Random(1)
+    for _ in range(30):
+        time.sleep(pauses.uniform(0.02, 0.12))
+        asked.append(time.time())
+        run(stamps.command)
+    return median_ms([began - at for at, began in zip(asked, stamps.seconds(30), strict=True)])
 
-    def measure(run):
-        stamps, asked = Stamps(folder), []
-        for _ in range(30):
-            time.sleep(pauses.uniform(0.02, 0.12))
-            asked.append(time.time())
-            run(stamps.command)
-        return median_ms([began - at for at, began in zip(asked, stamps.seconds(30), strict=True)])
+
+def latency(server, folder):
+    client = Client(server)
 
     def through_corral(command):
         job = client.submit(command)
@@ -35,7 +38,8 @@ def latency(server, folder):
         time.sleep(0.03)
         client.wait(job)
 
-    yield Figure("Submit to process start", measure(through_corral), "ms", measure(subprocess.run), at_most=20)
+    ours, bare = (_start_delay(folder, run) for run in (through_corral, subprocess.run))
+    yield Figure("Submit to process start", ours, "ms", bare, at_most=20)
 
 
 def _xargs_rate(folder, count):
@@ -83,6 +87,48 @@ def node_ready(server, folder):
     yield Figure("Create to a READY node", median_ms(times), "ms", at_most=100)
 
 
+def arrays(server, folder):
+    client, stamps = Client(server), Stamps(folder)
+    began, job = time.time(), client.submit(stamps.command, array={"size": 2000})
+    rate = 2000 / (stamps.seconds(2000)[-1] - began)
+    client.wait(job)
+    yield Figure("Array of 2,000", rate, "/s", _xargs_rate(folder, 2000))
+    blocker, jobs = client.submit(["sleep", "3600"], SLOTS), []
+    times = [timed(lambda: jobs.append(client.submit(["true"], array={"size": 10**6}))) for _ in range(10)]
+    yield Figure("Accepting an array of a million", median_ms(times), "ms", at_most=100)
+    for each in [*jobs, blocker]:
+        client.call("POST", f"/v1/{each['name']}:cancel")
+
+
+def estimates(server, folder):
+    """A reader asks without pause for an estimate that the forecast never reaches."""
+    client, reader, reading = Client(server), Client(server), threading.Event()
+    jobs = [client.submit(["sleep", "3600"], SLOTS - 1, timeLimit="1h")]
+    jobs += [client.submit(["true"], 2, timeLimit="1m", array={"size": size}) for size in (10**6, 1)]
+
+    def read():
+        while reading.is_set():
+            reader.call("GET", f"/v1/{jobs[-1]['name']}")
+
+    def through_corral(command):
+        client.submit(command, timeLimit="10s")
+
+    alone = _start_delay(folder, through_corral)
+    reading.set()
+    (thread := threading.Thread(target=read)).start()
+    yield Figure(
+        "Submit to process start while estimates are made",
+        _start_delay(folder, through_corral),
+        "ms",
+        alone,
+        at_most=20,
+    )
+    reading.clear()
+    thread.join()
+    for each in reversed(jobs):
+        client.call("POST", f"/v1/{each['name']}:cancel")
+
+
 def long_queue(server, folder):
     client = Client(server)
     blocker = client.submit(["sleep", "3600"], SLOTS)
@@ -96,4 +142,18 @@ def long_queue(server, folder):
         client.call("POST", f"/v1/{job['name']}:cancel")
 
 
-WORKLOADS = {each.__name__: each for each in (idle, sampling, latency, handover, node_ready, throughput, long_queue)}
+WORKLOADS = {
+    each.__name__: each
+    for each in (
+        idle,
+        sampling,
+        latency,
+        handover,
+        node_ready,
+        throughput,
+        arrays,
+        estimates,
+        long_queue,
+        scheduler_pass,
+    )
+}

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import shutil
 
 import hypothesis
 import pytest
@@ -87,6 +88,12 @@ def make_server(tmp_path):
             return made
 
         yield make
+
+
+@pytest.fixture
+def curl():
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
 
 
 @pytest.fixture

@@ -6,8 +6,10 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.types import Message, Receive, Scope, Send
 
+from app.api.determined import cluster, queue
+from app.api.determined.wire import PREFIX, determined_error
 from app.api.google.errors import handle_errors
-from app.api.native import disks, events, health, hosts, jobs, logs, metrics, own_task, pools
+from app.api.native import accounts, disks, events, health, hosts, jobs, logs, metrics, own_task, pools
 from app.api.tpu.routes import tpu_routers
 from app.services.registry import Services
 from corral import __version__
@@ -27,10 +29,10 @@ class Application(FastAPI):
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         )
         self.state.services = services
-        handle_errors(self)
+        handle_errors(self, {PREFIX: determined_error})
         # Routes are tried in order, so the busiest come first.
-        others = (logs, own_task, hosts, pools, disks, events, metrics, health)
-        for router in (jobs.router, *tpu_routers(), *(module.router for module in others)):
+        others = (logs, own_task, hosts, pools, accounts, disks, events, metrics, health, queue, cluster)
+        for router in (jobs.router, *tpu_routers(), *(module.router for module in others), cluster.open_router):
             self.include_router(router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -5,7 +5,7 @@ import json
 import sys
 import time
 
-from app.cli.client import Client, Json, ServerAway
+from app.cli.client import Client, Json, ServerAway, path
 from app.cli.output import note
 from app.domain.log_lines import LineLabeller
 from app.domain.units import format_duration
@@ -20,6 +20,11 @@ def job_route(job: Json) -> str:
     return f"/v1/{job['name']}"
 
 
+def job_path(job_id: str) -> str:
+    """For an id or a name that a person typed."""
+    return path("v1", "projects", "-", "jobs", job_id.rpartition("/")[2] or "?")
+
+
 class LogPrinter:
     """Copies each stream to the same one here. After an interruption, `run` goes on from the next byte."""
 
@@ -27,10 +32,11 @@ class LogPrinter:
         self._client = client
         self._route = job_route(job) + ":streamLogs"
         self._request = request
-        self._labelled = job["replicas"] > 1 and request.get("task") is None
+        self._labelled = (job["replicas"] > 1 or "array" in job) and request.get("task") is None
         self._labellers = {"stdout": LineLabeller(), "stderr": LineLabeller()}
         self._offsets: dict[tuple[int, str, str], int] = {}
         self._attempt: int | None = request.get("firstAttempt")
+        self._is_array = "array" in job
 
     def run(self) -> None:
         self._client.persist(self._read)
@@ -51,7 +57,7 @@ class LogPrinter:
 
     def _print(self, chunk: Json) -> None:
         attempt, task, stream = source = chunk["attempt"], chunk["task"], chunk["stream"]
-        if self._attempt is not None and attempt > self._attempt:
+        if self._attempt is not None and attempt > self._attempt and not self._is_array:
             note(f"attempt {attempt}")
         self._attempt = max(attempt, self._attempt or 0)
         if (dropped := chunk["offset"] - self._offsets.get(source, 0)) > 0:
@@ -89,4 +95,9 @@ def exit_code(job: Json) -> int:
 
 
 def outcome(job: Json) -> str:
-    return f"job {job['id']} {job['state']}" + (f": {job['error']['message']}" if "error" in job else "")
+    counts = f" ({array_counts(job)})" if "arrayStatus" in job else ""
+    return f"job {job['id']} {job['state']}{counts}" + (f": {job['error']['message']}" if "error" in job else "")
+
+
+def array_counts(job: Json) -> str:
+    return ", ".join(f"{count} {state}" for state, count in job.get("arrayStatus", {}).items() if count)

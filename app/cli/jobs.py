@@ -1,12 +1,13 @@
 """Commands that look at jobs and act on them."""
 
+import re
 import shlex
 import time
 from collections.abc import Callable
 
 from app.cli.client import Client, CommandError, Json, ServerAway, path
-from app.cli.following import LogPrinter, exit_code, job_route, outcome, wait_for_end
-from app.cli.options import Commands, Options, add_command, add_json, add_project, seconds
+from app.cli.following import LogPrinter, array_counts, exit_code, job_path, job_route, outcome, wait_for_end
+from app.cli.options import Commands, Options, add_command, add_json, add_project, pair, seconds
 from app.cli.output import (
     elapsed,
     local_time,
@@ -17,9 +18,12 @@ from app.cli.output import (
     print_table,
     printable,
     short_name,
+    short_names,
+    time_until,
 )
 from app.domain.units import approximate_size
 
+_MOST_TASKS_SHOWN = 50
 _UNFINISHED = "state = QUEUED OR state = RUNNING OR state = STOPPING"
 
 
@@ -42,14 +46,18 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--attempt", type=int, help="the latest by default")
     parser.add_argument("--stream", choices=["stdout", "stderr"], help="both by default")
 
-    for name, command in (("cancel", cancel), ("retry", retry), ("delete", delete), ("wait", wait)):
+    parser = add_command(commands, "cancel", cancel)
+    parser.add_argument("ids", nargs="*", metavar="ID", help="a job, or ID.INDEX for one element of an array")
+    parser.add_argument("--mine", action="store_true", help="all your jobs")
+    parser.add_argument(
+        "-l", "--label", type=pair, action="append", default=[], metavar="KEY=VALUE", help="all with this label"
+    )
+    add_project(parser, "-")
+
+    for name, command in (("retry", retry), ("delete", delete), ("wait", wait)):
         parser = add_command(commands, name, command)
         parser.add_argument("ids", nargs="+", metavar="ID")
     parser.add_argument("--timeout", type=seconds, metavar="TIME", help="give up after this long, with exit code 124")
-
-
-def _route(job_id: str) -> str:
-    return path("v1", "projects", "-", "jobs", job_id.rpartition("/")[2] or "?")
 
 
 def queue(options: Options) -> None:
@@ -78,9 +86,20 @@ def queue(options: Options) -> None:
 def _row(job: Json) -> list[object]:
     name = job["displayName"] or _command(job)
     age = elapsed(job.get("startTime") or job["createTime"], job.get("endTime"))
-    reason = job.get("waiting") or job.get("error") or {"message": _idleness(job) or _progress(job)}
     name = name if len(name) <= 28 else name[:25] + "..."
-    return [job["id"], job["state"], name, job["pool"], _slots(job), job["priority"], age, reason["message"]]
+    return [job["id"], job["state"], name, job["pool"], _slots(job), job["priority"], age, _note(job)]
+
+
+def _note(job: Json) -> str:
+    waiting = job.get("waiting", {})
+    notes = [
+        array_counts(job) or _progress(job),
+        "backfill" if job["backfilled"] and job["state"] == "RUNNING" else "",
+        _idleness(job),
+        f"starts in {time_until(waiting['estimatedStartTime'])}" if "estimatedStartTime" in waiting else "",
+        (job.get("error") or waiting).get("message", "") if job["state"] != "RUNNING" else "",
+    ]
+    return short_names("; ".join(filter(None, notes)))
 
 
 def _command(job: Json) -> str:
@@ -110,7 +129,7 @@ def _use(job: Json, figure: str, written: Callable[[int], str]) -> str:
 def show(options: Options) -> None:
     """Show one job and its tasks."""
     client = Client()
-    job = client.call("GET", _route(options.id))
+    job = client.call("GET", job_path(options.id))
     if options.json:
         print_json(job)
         return
@@ -123,6 +142,9 @@ def show(options: Options) -> None:
             "Waiting": waiting.get("message"),
             "Blocked by": ", ".join(map(short_name, waiting.get("blockedBy", ()))),
             "Jobs ahead": waiting.get("jobsAhead"),
+            "Estimate": local_time(waiting["estimatedStartTime"]) if "estimatedStartTime" in waiting else None,
+            "Elements": array_counts(job),
+            "Warnings": " ".join(job.get("warnings", ())),
             "Error": job.get("error", {}).get("message"),
             "Exit code": job.get("exitCode"),
             "Progress": _progress(job),
@@ -137,6 +159,8 @@ def show(options: Options) -> None:
             "Node": job.get("node"),
             "Resources": pairs({**job["resources"], "slots": _slots(job)}),
             "Priority": job["priority"],
+            "Preemptible": "yes" if job["preemptible"] else None,
+            "After": ", ".join(f"job {each['job']} ({each['condition']})" for each in job.get("after", ())),
             "Time limit": job.get("timeLimit"),
             "Variables": pairs(job["env"]),
             "Secrets": " ".join(job["secretNames"]),
@@ -146,7 +170,9 @@ def show(options: Options) -> None:
             "Ended": job.get("endTime"),
         }
     )
-    if tasks := client.items(job_route(job) + "/tasks", "tasks"):
+    # Of an array with many tasks, the failed ones are those that people look for.
+    state = "FAILED" if job.get("array", {}).get("size", 0) > _MOST_TASKS_SHOWN else None
+    if tasks := client.items(job_route(job) + "/tasks", "tasks", _MOST_TASKS_SHOWN if state else None, state=state):
         print()
         print_table(
             ["ATTEMPT", "TASK", "STATE", "EXIT", "HOST", "DEVICES"],
@@ -160,9 +186,9 @@ def show(options: Options) -> None:
 def logs(options: Options) -> None:
     """Print a job's output."""
     client = Client()
-    job = client.call("GET", _route(options.id))
+    job = client.call("GET", job_path(options.id))
     request = {"task": options.task, "attempt": options.attempt, "stream": options.stream, "follow": options.follow}
-    if options.follow and options.attempt is None:
+    if options.follow and options.attempt is None and "array" not in job:
         request["firstAttempt"] = job["attempt"]
     LogPrinter(client, job, request).run()
 
@@ -172,7 +198,7 @@ def _for_each(options: Options, act: Callable[[Client, str], str]) -> int:
     client, code = Client(), 0
     for job_id in options.ids:
         try:
-            print(printable(act(client, _route(job_id))))
+            print(printable(act(client, job_id)))
         except ServerAway:
             raise
         except CommandError as error:
@@ -182,21 +208,44 @@ def _for_each(options: Options, act: Callable[[Client, str], str]) -> int:
 
 
 def cancel(options: Options) -> int:
-    """Cancel jobs."""
-    return _for_each(options, lambda client, route: outcome(client.call("POST", route + ":cancel")))
+    """Cancel jobs, or single elements of arrays."""
+    if bool(options.ids) == bool(options.mine or options.label):
+        raise CommandError("name the jobs to cancel, or else pass --mine, --label or both")
+    if not options.ids:
+        options.ids = _matching(options)
+
+    def cancel_one(client: Client, job_id: str) -> str:
+        if element := re.fullmatch(r"(.*[0-9])(?:[._:]([0-9]+)|\[([0-9]+)\])", job_id):
+            index = int(element[2] or element[3])
+            return outcome(client.call("POST", job_path(element[1]) + ":cancel", {"arrayIndex": index}))
+        return outcome(client.call("POST", job_path(job_id) + ":cancel"))
+
+    return _for_each(options, cancel_one)
+
+
+def _matching(options: Options) -> list[str]:
+    """Waiting jobs first, so that none of them starts when a running one is stopped."""
+    client = Client()
+    terms = [f"({_UNFINISHED})", *(f"labels:{key}" for key, _ in options.label)]
+    if options.mine:
+        terms.append("account = " + client.call("GET", "/v1/me")["name"].removeprefix("accounts/"))
+    jobs = client.items(path("v1", "projects", options.project, "jobs"), "jobs", filter=" AND ".join(terms))
+    if not (jobs := [job for job in jobs if set(options.label) <= job["labels"].items()]):
+        note("no running or waiting job matches")
+    return [job["id"] for job in sorted(jobs, key=lambda job: job["state"] != "QUEUED")]
 
 
 def retry(options: Options) -> int:
-    """Queue failed or cancelled jobs again."""
-    return _for_each(options, lambda client, route: outcome(client.call("POST", route + ":retry")))
+    """Queue failed or cancelled jobs again; of an array, the elements that have not succeeded."""
+    return _for_each(options, lambda client, job_id: outcome(client.call("POST", job_path(job_id) + ":retry")))
 
 
 def delete(options: Options) -> int:
     """Forget jobs that have ended, with their logs and output folders."""
 
-    def forget(client: Client, route: str) -> str:
-        client.call("DELETE", route)
-        return f"{short_name(route)} deleted"
+    def forget(client: Client, job_id: str) -> str:
+        client.call("DELETE", job_path(job_id))
+        return f"{short_name(job_path(job_id))} deleted"
 
     return _for_each(options, forget)
 
@@ -206,7 +255,7 @@ def wait(options: Options) -> int:
     client = Client()
     deadline = float("inf") if options.timeout is None else time.monotonic() + options.timeout
     code = 0
-    for job in [client.call("GET", _route(job_id)) for job_id in options.ids]:
+    for job in [client.call("GET", job_path(job_id)) for job_id in options.ids]:
         ended = wait_for_end(client, job, deadline)
         print(printable(outcome(ended)), flush=True)
         code = code or exit_code(ended)

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from app.cli import devices, doctor, hosts, jobs, nodes, serve, submit
+from app.cli import devices, doctor, hosts, jobs, nodes, replay, serve, steering, submit
 from app.cli.client import CommandError
 from app.cli.output import note
 from corral import __version__
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"corral {__version__}")
     parser.set_defaults(run=lambda _: parser.print_help())
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (serve, submit, jobs, devices, nodes, hosts, doctor):
+    for module in (serve, submit, jobs, steering, devices, nodes, hosts, doctor, replay):
         module.add_commands(commands)
     return parser
 

@@ -28,7 +28,7 @@ def add_commands(commands: Commands) -> None:
     parser = add("create", create)
     parser.add_argument("-t", "--type", "--accelerator-type", required=True, help="see `corral node types`")
     parser.add_argument("--runtime", "--version", default="host", help="the runtime version; host by default")
-    parser.add_argument("--spot", action="store_true", help="place it after everything else that waits")
+    parser.add_argument("--spot", action="store_true", help="let any other work preempt it")
     _add_settings(parser)
     add("list", list_nodes, named=False)
     add("types", list_types, named=False)

@@ -1,11 +1,14 @@
 """Prints tables and messages. Users' text stays text: nothing in it can control the terminal."""
 
 import json
+import re
 import shutil
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
+
+from app.domain.units import rough_duration
 
 
 def printable(value: object) -> str:
@@ -45,6 +48,14 @@ def short_name(resource: str) -> str:
     """`job 7` or `node dev`."""
     *_, kind, name = resource.split("/")
     return f"{kind.removesuffix('s')} {name}"
+
+
+def short_names(message: str) -> str:
+    return re.sub(r"projects/\S+?/(?:jobs|nodes|queuedResources)/[\w~+%-]+", lambda name: short_name(name[0]), message)
+
+
+def time_until(time: str) -> str:
+    return rough_duration((datetime.fromisoformat(time) - datetime.now(UTC)).total_seconds() + 0.5)
 
 
 def local_time(time: str) -> str:

@@ -4,20 +4,25 @@ import argparse
 import contextlib
 import json
 import os
+import re
+import shlex
 import signal
 import uuid
 from collections.abc import Iterator
 
 from app.cli.client import Client, CommandError, Json, path
 from app.cli.following import LogPrinter, exit_code, job_route, outcome, wait_for_end
+from app.cli.job_options import RESOURCES, add_changeable_options, given
 from app.cli.nodes import find_node
 from app.cli.options import Commands, Options, add_command, add_json, add_project, duration, pair, read_text
 from app.cli.output import note, print_json
 from app.domain.environment import is_forwarded
 from app.domain.names import camel_case, unique_keys
 
-_FIELDS = "display_name pool replicas hosts priority time_limit max_retries stop_signal grace_period requeue request_id"
-_RESOURCES = "slots cpus memory model filter"
+_FIELDS = """display_name pool replicas hosts priority weight preemptible time_limit max_retries stop_signal
+    grace_period requeue request_id"""
+_ARRAY = "size parallelism min_successes min_success_ratio stop_at_threshold"
+_INPUT = '"$CORRAL_ARRAY_INPUT"'
 
 
 def add_commands(commands: Commands) -> None:
@@ -30,25 +35,26 @@ def add_commands(commands: Commands) -> None:
 def _add_job_options(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] -- COMMAND [ARGUMENT ...]"
     add = parser.add_argument
-    add("-n", "--slots", type=int, metavar="N", help="devices for each task; 1 by default, and 0 is allowed")
+    add_changeable_options(parser)
     add("-r", "--replicas", type=int, metavar="N", help="copies of the task, started together")
-    add("--cpus", type=float, metavar="N", help="CPUs for each task")
-    add("--memory", metavar="SIZE", help="for each task, such as 16Gi; one that uses more is killed")
-    add("--model", help="a part of the device's name, such as h100")
-    add("--filter", help="a test of the device's attributes, such as 'memory >= 40Gi'")
-    add("--pool", help="the first pool by default")
     add("--host", dest="hosts", action="append", metavar="HOST", help="run only on this host; repeatable")
     add("--node", help="run on this node's devices, one task for each worker")
     add("--name", dest="display_name", metavar="NAME", help="shown in the queue")
-    add("-p", "--priority", type=int, metavar="N", help="-1000 to 1000, higher first")
-    add("-t", "--time-limit", type=duration, metavar="TIME", help="for each attempt, such as 90m or 1:30:00")
+    add("--after", action="append", default=[], metavar="ID", help="start once this job has succeeded; repeatable")
+    add("--after-end", action="append", default=[], metavar="ID", help="start once this job has ended in any way")
+    add("-a", "--array", dest="size", type=int, metavar="N", help="run it N times, each with its CORRAL_ARRAY_INDEX")
+    add(
+        "--each", metavar="FILE", help="run it for each line, put in place of {} or last; or, with no command, run each"
+    )
+    add("--min-successes", type=int, metavar="N", help="elements that must succeed; all by default")
+    add("--min-success-ratio", type=float, metavar="R", help="the same as a share, from 0 to 1")
+    add("--stop-at-threshold", action="store_true", default=None, help="stop the rest once enough have succeeded")
     add("--max-retries", "--retries", type=int, metavar="N", help="further attempts after a failure")
     add("--no-requeue", dest="requeue", action="store_false", default=None, help="do not run it again if it is lost")
     add("--stop-signal", metavar="SIGNAL", help="SIGTERM by default")
     add("--grace-period", type=duration, metavar="TIME", help="between the stop signal and SIGKILL; 30s by default")
     add("-e", "--env", type=pair, action="append", default=[], metavar="NAME=VALUE", help="a variable; repeatable")
     add("--secret", action="append", default=[], metavar="NAME", help="pass this variable of yours as a secret")
-    add("-l", "--label", type=pair, action="append", default=[], metavar="KEY=VALUE", help="repeatable")
     add("--clean-env", action="store_true", help="do not forward your environment")
     add("-C", "--working-directory", metavar="DIR", help="the current folder by default")
     add("--request-id", metavar="ID", help="submitting again with the same id returns the first job")
@@ -79,7 +85,7 @@ def run(options: Options) -> int:
             printer = LogPrinter(client, job, {"follow": True, "firstAttempt": 1})
         waiting = job.get("waiting", {})
         if waiting.get("reason", "SCHEDULING") != "SCHEDULING":
-            note(f"job {job['id']} is waiting. {waiting['message']}")
+            note(f"job {job['id']} is waiting. {waiting['message']} See `corral why {job['id']}`.")
         printer.run()
     except KeyboardInterrupt:
         if job is None:
@@ -128,15 +134,25 @@ def _job_body(options: Options) -> Json:
     if words:
         is_shell_line = len(words) == 1 and len(words[0].split()) > 1 and not os.path.isfile(words[0])
         body["command"] = words[0] if is_shell_line else words
-    elif "command" not in body:
+    elif not ("command" in body or "plugin" in body or options.each):
         raise CommandError("give a command, as in: corral run -- python train.py")
     if missing := [name for name in options.secret if name not in os.environ]:
         name = missing[0].partition("=")[0]
         raise CommandError(f"--secret takes the name of a variable that is set, so that no value shows; export {name}")
 
-    body |= _given(options, _FIELDS)
+    body |= given(options, _FIELDS)
+    array = given(options, _ARRAY)
+    if options.each:
+        array["inputs"] = _read_lines(options.each)
+        body["command"] = _with_input(body.get("command"))
+    conditions = (("SUCCEEDED", options.after), ("ENDED", options.after_end))
+    if after := [
+        {"job": job, "condition": when} for when, given_ids in conditions for ids in given_ids for job in ids.split(",")
+    ]:
+        body["after"] = [*body["after"], *after] if isinstance(body.get("after"), list) else after
     additions = {
-        "resources": _given(options, _RESOURCES),
+        "resources": given(options, RESOURCES),
+        "array": array,
         "env": dict(options.env),
         "labels": dict(options.label),
         "secrets": {name: os.environ[name] for name in options.secret},
@@ -153,8 +169,37 @@ def _job_body(options: Options) -> Json:
     return body
 
 
-def _given(options: Options, names: str) -> Json:
-    return {camel_case(name): value for name in names.split() if (value := getattr(options, name)) is not None}
+def _read_lines(file: str) -> list[str]:
+    """Blank lines are skipped, and spaces around a line dropped."""
+    if not (lines := [line.strip() for line in read_text(file).split("\n") if line.strip()]):
+        raise CommandError(f"{file} has no lines; --each makes an element of each")
+    return lines
+
+
+def _with_input(command: object) -> object:
+    """The line reaches the command through a variable, so the shell never reads it as code."""
+    if command is None:
+        return f"exec /bin/sh -c {_INPUT}"
+    if "CORRAL_ARRAY_" in str(command) and "{}" not in str(command):
+        return command
+    if isinstance(command, str):
+        return _in_shell_line(command) if "{}" in command else f"{command} {_INPUT}"
+    if not isinstance(command, list):
+        return command
+    words = [*map(str, command), *([] if any("{}" in str(word) for word in command) else ["{}"])]
+    return "exec " + " ".join(
+        _INPUT.join(part and shlex.quote(part) for part in word.split("{}")) or "''" for word in words
+    )
+
+
+def _in_shell_line(line: str) -> str:
+    """Replaces each {}, also inside quotes."""
+
+    def replace(piece: re.Match[str]) -> str:
+        closing = piece[0][0] if piece[0][0] in "'\"" else ""
+        return piece[0].replace("{}", f"{closing}{_INPUT}{closing}")
+
+    return re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\{\}""", replace, line)
 
 
 def _own_environment() -> dict[str, str]:

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from app.controller import host_flow, job_flow, node_flow
+from app.controller import host_flow, job_flow, node_flow, queued_flow, run_flow
 from app.controller.launches import Launcher
 from app.controller.memory import Memory
 from app.controller.reports import apply_reports, reconcile
@@ -18,7 +18,7 @@ from app.domain.tasks import Fault
 from app.domain.units import Micros
 from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
 from app.scheduler.plan import schedule
-from app.store import nodes
+from app.store import queued_resources
 from app.store.database import Database
 from app.store.transaction import Transaction
 
@@ -26,7 +26,15 @@ log = logging.getLogger(__name__)
 
 ACTOR = "corral"
 _PAUSE_AFTER_FAILURE = 0.5
-_FLOWS = {"jobs": job_flow.advance, "nodes": node_flow.advance, "hosts": host_flow.advance}
+_FLOWS = {
+    "jobs": job_flow.advance,
+    "nodes": node_flow.advance,
+    "hosts": host_flow.advance,
+    "queuedResources": queued_flow.advance,
+}
+_STARTS = {"jobs": job_flow.start, "nodes": node_flow.start, "queuedResources": queued_flow.start}
+# So that a sweep over an empty cluster keeps no request waiting, and its first tasks need not wait for its last.
+_MOST_STARTS_IN_A_STEP = 64
 
 
 @dataclass
@@ -35,6 +43,7 @@ class _Inbox:
 
     due: set[Ref] = field(default_factory=set)
     reports: dict[int, TaskReport] = field(default_factory=dict)
+    done: asyncio.Event = field(default_factory=asyncio.Event)
     hosts_changed: bool = False
     census: bool = False
     """Whether `reports` covers every task that the engine knows."""
@@ -45,8 +54,7 @@ class Controller:
         self._database = database
         self._engine = engine
         self._launcher = launcher
-        ports = launcher.settings.engine
-        self.memory = Memory(range(ports.first_port, ports.last_port + 1))
+        self.memory = Memory(launcher.settings)
         self._alarms: dict[Ref, asyncio.TimerHandle] = {}
         self._inbox = _Inbox()
         self._stale = True
@@ -71,6 +79,7 @@ class Controller:
 
     async def step(self) -> bool:
         """One transaction, then the orders that follow from it. Returns whether it was committed."""
+        inbox = self._inbox
         try:
             orders = await self._database.write(ACTOR, self._decide)
         except Exception as error:
@@ -79,6 +88,12 @@ class Controller:
                 log.exception("The controller's step failed; it will start again from the database.")
             self.commit_in_doubt()
             return False
+        finally:
+            self.memory.version += 1
+            if inbox is not self._inbox:
+                inbox.done.set()
+            if self.memory.next_step is inbox.done:
+                self.memory.next_step = None
         orders.send(self._engine)
         for ref, moment in orders.alarms.items():
             self._set_alarm(ref, moment)
@@ -86,6 +101,7 @@ class Controller:
 
     def _look_at(self, due: set[Ref]) -> None:
         self._inbox.due |= due
+        self.memory.next_step = self._inbox.done
         self._wake.set()
 
     def _set_alarm(self, ref: Ref, moment: Micros) -> None:
@@ -114,36 +130,43 @@ class Controller:
     def _decide(self, transaction: Transaction) -> Orders:
         self._wake.clear()
         inbox, self._inbox = self._inbox, _Inbox()
-        step = Step(transaction, self.memory, inbox.due)
+        step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
+        step.due.update(ref for ref in transaction.earlier if ref.kind in _FLOWS)
         if inbox.hosts_changed or self._stale:
             host_flow.adopt_inventory(step)
         if self._stale:
             self._stale = False
-            self.memory.reload(transaction.connection)
-            step.due.update(task.owner for task in self.memory.tasks.values())
-            step.due.update(Ref("nodes", node_id) for node_id in nodes.all_ids(transaction.connection))
+            step.due |= self.memory.reload(transaction.connection, transaction.now)
+            step.due.update(Ref("queuedResources", each) for each in queued_resources.all_ids(transaction.connection))
         apply_reports(step, inbox.reports.values())
         if inbox.census:
             reconcile(step, inbox.reports)
         while True:
-            while step.due:
-                ref = step.due.pop()
-                _FLOWS[ref.kind](step, ref)
+            while step.due or step.due_elements:
+                if step.due:
+                    _FLOWS[(ref := step.due.pop()).kind](step, ref)
+                else:
+                    job_flow.advance(step, next(iter(step.due_elements)), only_due_elements=True)
             self._follow_plan(step)
-            if not step.due:
+            if not (step.due or step.due_elements):
                 self._launch(step)
-            if not step.due:
+            if not (step.due or step.due_elements):
+                step.charges.store(transaction.connection)
                 return step.orders
 
     def _follow_plan(self, step: Step) -> None:
-        self.memory.cluster.now = step.transaction.now
-        plan = schedule(self.memory.cluster, self.memory.queue)
-        self.memory.reserved = plan.reserved
-        for request, allocations in plan.starts:
-            self.memory.queue.discard(request.ref)
-            (job_flow if request.ref.kind == "jobs" else node_flow).start(step, request.ref, allocations)
+        memory = self.memory
+        plan = schedule(memory.cluster, memory.queue, step.transaction.now, _MOST_STARTS_IN_A_STEP)
+        plan.keep_promises(memory.cluster)
+        memory.reservations = plan.reservations
+        for start in plan.starts:
+            _STARTS[start.request.ref.kind](step, start)
+        for victim, preemptor in plan.preemptions:
+            (run_flow if victim.request.ref.kind == "jobs" else node_flow).preempt(step, victim.key, preemptor)
         for request, shortage in plan.refusals:
             node_flow.refuse(step, request.ref, shortage)
+        if plan.cut_short:
+            self._wake.set()
 
     def _launch(self, step: Step) -> None:
         unlaunched, step.unlaunched = step.unlaunched, {}
@@ -151,9 +174,7 @@ class Controller:
             if not (starting := [task for task in tasks if task.state is TaskState.STARTING]):
                 continue
             try:
-                step.orders.starts += self._launcher.launches(
-                    step.transaction.connection, self.memory.inventory, starting
-                )
+                step.orders.starts += self._launcher.launches(step, starting)
             except CorralError as error:
                 failed = partial(TaskReport, end_time=step.transaction.now, fault=Fault.START_FAILED)
                 apply_reports(step, [failed(task.id, message=error.message) for task in starting])

@@ -6,7 +6,7 @@ from app.controller.step import Step
 from app.domain.errors import listed
 from app.domain.hosts import Host
 from app.domain.names import HOSTS, Ref
-from app.store import drains
+from app.store import drains, pools
 
 
 def adopt_inventory(step: Step) -> None:
@@ -14,17 +14,18 @@ def adopt_inventory(step: Step) -> None:
         if (before := step.memory.host(host.name)) is not None and before is not host:
             for event_type, reason, message in _changes(before, host):
                 step.transaction.record(HOSTS, f"hosts/{host.name}", event_type, reason, message)
-    step.memory.adopt_inventory()
+    step.memory.cluster.set_hosts(step.memory.inventory.values())
     step.due.add(HOSTS)
 
 
 def advance(step: Step, ref: Ref) -> None:
+    step.memory.cluster.paused = pools.paused(step.transaction.connection)
     found = step.memory.cluster.drains = drains.by_host(step.transaction.connection)
     if later := [drain.time for drain in found.values() if drain.evict and drain.time > step.transaction.now]:
         step.orders.alarms[HOSTS] = min(later)
     for task in step.memory.tasks.values():
         if step.trouble(task):
-            step.due.update(task.concerns)
+            step.look_at(task)
 
 
 def _changes(before: Host, host: Host) -> Iterator[tuple[str, str, str]]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from app.controller.step import Step
 from app.domain.accelerators import TPU_GENERATIONS, AcceleratorType
+from app.domain.arrays import ArrayJob
 from app.domain.hosts import Host, family_of
 from app.domain.jobs import Job
 from app.domain.names import Ref
@@ -14,7 +16,7 @@ from app.domain.settings import Settings
 from app.domain.tasks import Role, Task
 from app.domain.tpu_variables import gang_variables
 from app.engines.interface import Launch
-from app.store import jobs, nodes, tasks
+from app.store import arrays, jobs, nodes, tasks
 from app.vault import Vault
 
 
@@ -24,32 +26,32 @@ class Launcher:
     vault: Vault
     server_url: str
 
-    def launches(self, connection: Connection, hosts: Mapping[str, Host], starting: Sequence[Task]) -> list[Launch]:
+    def launches(self, step: Step, starting: Sequence[Task]) -> list[Launch]:
         """Raises a CorralError if the tasks cannot be started."""
-        first, owner = starting[0], starting[0].owner
+        first, owner, connection = starting[0], starting[0].owner, step.transaction.connection
         node = nodes.find(connection, first.node_id) if first.node_id else None
         shared = self._node_variables(node) if node else {}
         shared |= {"CORRAL_URL": self.server_url, "CORRAL_ATTEMPT": str(first.attempt), "CORRAL_WORLD_SIZE": "1"}
         by_rank: Mapping[int, dict[str, str]] = {}
         if first.allocation.port is not None:
-            gang = tasks.of_attempts(connection, owner, first.attempt, first.attempt)
+            gang = tasks.of_attempt(connection, owner, first.attempt, first.array_index)
             gang = [task for task in gang if task.role is not Role.SHUTDOWN]
             peers = [f"{task.address}:{task.allocation.port}" for task in gang]
             shared |= {"CORRAL_PEERS": ",".join(peers), "CORRAL_WORLD_SIZE": str(len(peers))}
-            by_rank = dict(enumerate(_tpu_variables(hosts, gang)))
+            by_rank = dict(enumerate(_tpu_variables(step.memory.inventory, gang)))
         variables = [(task, by_rank.get(task.rank, {}) | shared) for task in starting]
         if owner.kind == "nodes":
             assert node is not None
             return [self._script_launch(node, task, own) for task, own in variables]
-        job = jobs.find(connection, owner.id)
-        assert job is not None
-        return self._job_launches(connection, job, variables)
+        return self._job_launches(connection, step.run(first.gang)[0], variables)
 
     def _job_launches(
         self, connection: Connection, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]
     ) -> list[Launch]:
         spec, private = job.spec, self.vault.unseal(jobs.sealed_env(connection, job.id))
         env = {**spec.env, **private.secrets, "CORRAL_JOB_ID": str(job.id)}
+        if job.array:
+            env |= _array_variables(connection, job.array, starting[0][0].array_index)
         return [
             Launch(
                 task.id,
@@ -113,3 +115,15 @@ def _tpu_variables(hosts: Mapping[str, Host], gang: Sequence[Task]) -> list[dict
             return []
         peers.append((task.address, place[1]))
     return gang_variables(AcceleratorType(family, len(gang), len(devices)), peers)
+
+
+def _array_variables(connection: Connection, array: ArrayJob, index: int) -> dict[str, str]:
+    variables = {
+        "CORRAL_ARRAY_INDEX": str(index),
+        "CORRAL_ARRAY_SIZE": str(array.size),
+        "BATCH_JOB_ARRAY_INDEX_VAR_NAME": "FLYTE_K8S_ARRAY_INDEX",
+        "FLYTE_K8S_ARRAY_INDEX": str(index),
+    }
+    if array.has_inputs:
+        variables["CORRAL_ARRAY_INPUT"] = arrays.inputs_of(connection, array.id, [index])[index]
+    return variables

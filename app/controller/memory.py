@@ -1,50 +1,100 @@
 """The controller's cache of the database: the queue, and the tasks that hold something."""
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
+from app.controller.requests import job_gang, job_request, node_gang
 from app.domain.hosts import Host
-from app.domain.jobs import Job
+from app.domain.jobs import Element, Job
 from app.domain.names import Ref
 from app.domain.readings import Usage
-from app.domain.tasks import Role, Task
-from app.scheduler.cluster import Cluster, Holding
-from app.scheduler.placement import Resource
-from app.scheduler.queue import Queue, Request
-from app.store import jobs, tasks
+from app.domain.settings import Settings
+from app.domain.states import JobState
+from app.domain.tasks import NO_INDEX, GangKey, Role, Task
+from app.domain.units import Micros
+from app.scheduler.cluster import Cluster
+from app.scheduler.meter import Meter
+from app.scheduler.outlook import Reservation
+from app.scheduler.queue import Queue
+from app.scheduler.requests import Gang, Request
+from app.store import arrays, jobs, nodes, tasks, usage
 
-
-def job_request(job: Job) -> Request:
-    return Request(job.ref, job.name, job.account, job.shape, job.priority, job.create_time)
+_LONGEST_CATCHING_UP = 1.0
 
 
 class Memory:
-    def __init__(self, ports: range) -> None:
-        self.cluster = Cluster((), ports)
-        self.queue = Queue()
-        self.tasks: dict[int, Task] = {}
-        self.reserved: Mapping[Resource, Request] = {}
-        """From the last plan."""
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.inventory: Mapping[str, Host] = {}
         """The engine's latest word, which `cluster` takes over in the next step."""
         self.usage: dict[Ref, Usage] = {}
         """What jobs have used since it was last stored."""
+        self.version = 0
+        """Counts the controller's steps."""
+        self.next_step: asyncio.Event | None = None
+        """While the controller has news to act on: set once it has."""
+        self._forget()
+
+    def _forget(self) -> None:
+        engine = self._settings.engine
+        ports, policies = range(engine.first_port, engine.last_port + 1), self._settings.policies
+        self.cluster = Cluster(self.inventory.values(), ports, policies)
+        self.queue = Queue(policies)
+        self.reservations: Sequence[Reservation] = ()
+        """From the last plan."""
+        self.tasks: dict[int, Task] = {}
+        self.held_back: dict[Ref, Request] = {}
+        """Jobs that are not in the queue yet, for their dependencies."""
+        self.dependents: dict[int, set[Ref]] = {}
+        """For a job's id, the jobs that wait for it."""
+        self.waiting_per_account: Counter[str] = Counter()
+        self._waiting: dict[Ref, str] = {}
         self._by_owner: dict[Ref, dict[int, Task]] = {}
+        self._by_gang: dict[GangKey, dict[int, Task]] = {}
 
-    def reload(self, connection: Connection) -> None:
-        queue = Queue(map(job_request, jobs.queued(connection)))
-        unreleased = tasks.unreleased(connection)
-        self.cluster = Cluster((use.host for use in self.cluster.hosts.values()), self.cluster.ports)
-        self.queue, self.tasks, self.reserved, self._by_owner = queue, {}, {}, {}
+    async def catch_up(self) -> None:
+        """Returns once this cache reflects every commit so far, or the controller is in trouble."""
+        if self.next_step is not None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.next_step.wait(), _LONGEST_CATCHING_UP)
+
+    def reload(self, connection: Connection, now: Micros) -> set[Ref]:
+        """Returns the jobs and nodes that need more than a place in the queue."""
+        unfinished = {job.id: job for job in jobs.unfinished(connection)}
+        leases = {node.id: node for node in nodes.every(connection)}
+        unreleased, recent = tasks.unreleased(connection), list(usage.recent(connection, now))
+        runs = {task.gang: _run_of(connection, unfinished[task.job_id], task) for task in unreleased if task.job_id}
+        self._forget()
+        for pool, account, seconds, time in recent:
+            meters = self.cluster.pool(pool).meters
+            meters[account] = meters.get(account, Meter()).plus(seconds, time)
         for task in unreleased:
-            self.add(task)
+            if task.job_id is None:
+                self.add(task, node_gang(leases[task.owner.id]))
+            else:
+                job, host = unfinished[task.job_id], self.host(task.allocation.host)
+                gang = self.cluster.gangs.get(task.gang) or job_gang(
+                    job, runs[task.gang], host.pool if host else job.pool
+                )
+                self.add(task, gang)
+        plain = [job for job in unfinished.values() if job.state is JobState.QUEUED and not (job.awaited or job.array)]
+        self.queue = Queue(self._settings.policies, map(job_request, plain))
+        for job in plain:
+            self.count_waiting(job.ref, job.account)
+            del unfinished[job.id]
+        return {job.ref for job in unfinished.values()} | {node.ref for node in leases.values()}
 
-    def adopt_inventory(self) -> None:
-        old, self.cluster = self.cluster, Cluster(self.inventory.values(), self.cluster.ports)
-        self.cluster.lendable, self.cluster.drains = old.lendable, old.drains
-        for task in self.tasks.values():
-            self._hold(task)
+    def count_waiting(self, job: Ref, account: str | None) -> None:
+        """None if it waits no more."""
+        if before := self._waiting.pop(job, None):
+            self.waiting_per_account[before] -= 1
+        if account:
+            self._waiting[job] = account
+            self.waiting_per_account[account] += 1
 
     def host(self, name: str) -> Host | None:
         use = self.cluster.hosts.get(name)
@@ -54,21 +104,33 @@ class Memory:
         """A job's unreleased tasks, or a node's together with those of the job that borrows it."""
         return list(self._by_owner.get(owner, {}).values())
 
-    def add(self, task: Task) -> None:
+    def tasks_in(self, gang: GangKey) -> list[Task]:
+        return list(self._by_gang.get(gang, {}).values())
+
+    def add(self, task: Task, gang: Gang) -> None:
         self.tasks[task.id] = task
+        self._by_gang.setdefault(task.gang, {})[task.id] = task
         for owner in task.concerns:
             self._by_owner.setdefault(owner, {})[task.id] = task
-        self._hold(task)
+        if task.role is not Role.SHUTDOWN:
+            self.cluster.hold(gang, {task.id: task.allocation})
 
-    def remove(self, task: Task) -> None:
+    def revise(self, gang: Gang) -> None:
+        if self.cluster.gangs.get(gang.key, gang) != gang:
+            self.cluster.hold(gang, {})
+
+    def remove(self, task: Task, now: Micros) -> None:
         del self.tasks[task.id]
+        del self._by_gang[task.gang][task.id]
+        if not self._by_gang[task.gang]:
+            del self._by_gang[task.gang]
         for owner in task.concerns:
             del self._by_owner[owner][task.id]
             if not self._by_owner[owner]:
                 del self._by_owner[owner]
-        if not task.borrows:
-            self.cluster.release(task.id, task.allocation)
+        if task.role is not Role.SHUTDOWN:
+            self.cluster.release(task.gang, task.id, now)
 
-    def _hold(self, task: Task) -> None:
-        if not task.borrows:
-            self.cluster.hold(task.id, Holding(task.owner_name, task.allocation, lasting=task.role is Role.WORKER))
+
+def _run_of(connection: Connection, job: Job, task: Task) -> Job | Element:
+    return job if task.array_index == NO_INDEX else arrays.find_element(connection, job.id, task.array_index) or job

@@ -5,16 +5,18 @@ Each call looks at what is, not at what happened, so a restarted server carries 
 
 from collections.abc import Sequence
 
+from app.controller.requests import node_gang, node_priority, node_shape
 from app.controller.step import Step
 from app.domain.errors import Code
-from app.domain.hosts import Allocation, Host, Shape, family_of
-from app.domain.jobs import MAX_PRIORITY, EndReason
+from app.domain.hosts import Allocation, family_of
+from app.domain.jobs import MAX_PRIORITY, Element, EndReason, Job
 from app.domain.names import Ref
 from app.domain.nodes import Node, Operation, Symptom, Verb
 from app.domain.states import JobState, NodeState, TaskState
-from app.domain.tasks import Fault, Role, Task
-from app.scheduler.queue import Request
-from app.store import disks, jobs, nodes, operations, tasks
+from app.domain.tasks import NO_INDEX, Fault, GangKey, Role, Task
+from app.scheduler.plan import Start
+from app.scheduler.requests import Demand, Request
+from app.store import disks, jobs, nodes, operations, runs, tasks
 
 
 def advance(step: Step, ref: Ref) -> None:
@@ -22,12 +24,36 @@ def advance(step: Step, ref: Ref) -> None:
     step.memory.cluster.lendable.pop(ref.id, None)
     if flow := _NodeFlow.load(step, ref):
         flow.advance()
+        step.memory.revise(node_gang(flow.node))
+        if flow.node.queued_resource_id is not None:
+            step.due.add(Ref("queuedResources", flow.node.queued_resource_id))
 
 
-def start(step: Step, ref: Ref, allocations: Sequence[Allocation]) -> None:
-    step.due.add(ref)
-    if (flow := _NodeFlow.load(step, ref)) and flow.node.state.coming_up:
-        flow.take(allocations)
+def start(step: Step, start: Start) -> None:
+    step.due.add(start.request.ref)
+    if node := nodes.find(step.transaction.connection, start.request.ref.id):
+        take(step, node, start.allocations, start.passed)
+
+
+def take(step: Step, node: Node, allocations: Sequence[Allocation], passed: Ref | None) -> None:
+    now, longest = step.transaction.now, step.settings.pool(node.pool).max_node_time
+    stop_time = node.stop_time if node.state.returning else longest and now + round(longest * 1e6)
+    lease = {"start_time": now, "stop_time": stop_time, "passed": passed and str(passed), "preempted": False}
+    nodes.update(step.transaction, node, attempt=node.attempt + 1, **lease)
+    step.add_tasks(node, node_gang(node), node.attempt, Role.WORKER, dict(enumerate(allocations)))
+    _attach_disks(step, node)
+
+
+def preempt(step: Step, key: GangKey, preemptor: Request | None) -> None:
+    step.due.add(key[0])
+    flow = _NodeFlow.load(step, key[0])
+    if flow is None or not (flow.node.state is NodeState.READY or flow.node.state.coming_up):
+        return
+    message = f"It was preempted for {preemptor.name}." if preemptor else "It was preempted with its queued resource."
+    if flow.operation and flow.node.state.coming_up:
+        operations.doom(step.transaction, flow.operation, Code.ABORTED, EndReason.PREEMPTED, message)
+    why = {"preempted": True, "health_description": message}
+    nodes.move(step.transaction, flow.node, NodeState.STOPPING, EndReason.PREEMPTED, message, **why)
 
 
 def refuse(step: Step, ref: Ref, shortage: str) -> None:
@@ -55,7 +81,7 @@ class _NodeFlow:
     @classmethod
     def load(cls, step: Step, ref: Ref) -> "_NodeFlow | None":
         node = nodes.find(step.transaction.connection, ref.id)
-        return cls(step, node, operations.running_on(step.transaction.connection, ref.id)) if node else None
+        return cls(step, node, operations.running_on(step.transaction.connection, ref)) if node else None
 
     @property
     def workers(self) -> list[Task]:
@@ -78,11 +104,6 @@ class _NodeFlow:
             self._serve()
         elif node.state in (NodeState.STOPPING, NodeState.DELETING):
             self._go_down()
-
-    def take(self, allocations: Sequence[Allocation]) -> None:
-        nodes.update(self.transaction, self.node, attempt=self.node.attempt + 1)
-        self.step.add_tasks(self.node, Role.WORKER, dict(enumerate(allocations)))
-        self._attach_disks()
 
     def undo(self, code: Code, reason: str, message: str) -> None:
         """Turns a node that is coming up around. A new one will be deleted, and any other stopped."""
@@ -119,7 +140,7 @@ class _NodeFlow:
         if self.workers and self.node.retired_attempt == self.node.attempt:
             self._interrupt_jobs(EndReason.MAINTENANCE, self.node.health_description, (JobState.RUNNING,))
             self._run_shutdown_scripts()
-            self._let_go("RETIRED")
+            self._let_go(EndReason.MAINTENANCE)
         if not self.workers:
             self.step.memory.queue.put(self._request())
         elif self.node.retired_attempt < self.node.attempt and all(w.state is TaskState.RUNNING for w in self.workers):
@@ -127,22 +148,31 @@ class _NodeFlow:
 
     def _serve(self) -> None:
         if self.operation and self.operation.verb is Verb.UPDATE:
-            self._attach_disks()
+            _attach_disks(self.step, self.node)
         self._finish_operation()
+        if (stop_time := self.node.stop_time) and stop_time <= self.transaction.now:
+            message = f"It reached the longest time that pool {self.node.pool} allows a node."
+            nodes.stop_unasked(self.transaction, self.node, EndReason.TIME_LIMIT, message)
+            self.step.due.add(self.node.ref)
+            return
+        if stop_time:
+            self.step.orders.alarms[self.node.ref] = stop_time
         if not self.guests:
             self.step.memory.cluster.lendable[self.node.id] = tuple(worker.allocation for worker in self.workers)
 
     def _go_down(self) -> None:
         node = self.node
-        how = "stopped" if node.state is NodeState.STOPPING else "deleted"
+        how = "deleted" if node.state is NodeState.DELETING else "preempted" if node.preempted else "stopped"
         self._interrupt_jobs(EndReason.NODE_STOPPED, f"Its node, {node.short_name}, was {how}.", tuple(JobState))
-        if self.operation and self.operation.verb in (Verb.STOP, Verb.DELETE):
+        if node.preempted or (self.operation and self.operation.verb in (Verb.STOP, Verb.DELETE)):
             self._run_shutdown_scripts()
-        self._let_go("NODE_STOPPED")
+        self._let_go(EndReason.PREEMPTED if node.preempted else EndReason.NODE_STOPPED)
         if self.workers or self.guests:
             return
         if node.state is NodeState.STOPPING:
-            nodes.move(self.transaction, node, NodeState.STOPPED, "WORKERS_ENDED")
+            nodes.move(
+                self.transaction, node, NodeState.PREEMPTED if node.preempted else NodeState.STOPPED, "WORKERS_ENDED"
+            )
             self._finish_operation()
         else:
             if self.operation:
@@ -162,56 +192,57 @@ class _NodeFlow:
         running = {w.rank: w.allocation for w in self.workers if w.state is TaskState.RUNNING}
         if not running or any(w.fault is Fault.LOST for w in self.workers) or not self.node.script("shutdown-script"):
             return
-        so_far = tasks.of_attempts(self.connection, self.node.ref, self.node.attempt, self.node.attempt)
+        so_far = tasks.of_attempt(self.connection, self.node.ref, self.node.attempt)
         if not any(task.role is Role.SHUTDOWN for task in so_far):
-            self.step.add_tasks(self.node, Role.SHUTDOWN, running)
+            self.step.add_tasks(self.node, node_gang(self.node), self.node.attempt, Role.SHUTDOWN, running)
 
     def _interrupt_jobs(self, reason: EndReason, message: str, states: Sequence[JobState]) -> None:
-        for job in jobs.unfinished_on_node(self.connection, self.node.id):
-            if job.state in states and job.end_reason not in (reason, EndReason.CANCELLED):
-                jobs.interrupt(self.transaction, job, reason, message)
-                self.step.due.add(job.ref)
+        """An array goes on when only its running element is stopped."""
+        for job in map(self.step.job, jobs.unfinished_on_node(self.connection, self.node.id)):
+            assert job is not None
+            targets: list[Job | Element] = [job]
+            if job.array and reason.blameless:
+                targets = [self.step.run(task.gang)[1] for task in self.step.memory.tasks_of(job.ref)]
+            for run in targets:
+                if run.state in states and run.end_reason not in (reason, EndReason.CANCELLED):
+                    runs.interrupt(self.transaction, run, reason, message)
+                    self.step.due.add(job.ref)
 
     def _finish_operation(self) -> None:
         if self.operation:
             operations.finish(self.transaction, self.operation, nodes.view(self.connection, self.node))
 
-    def _attach_disks(self) -> None:
-        attached = [attachment.disk for attachment in disks.of_node(self.connection, self.node.id)]
-        host = self.step.memory.host(self.workers[0].allocation.host)
-        for disk in attached:
-            if disk.host is None and host is not None:
-                disks.settle(self.transaction, disk, host)
-        self.step.orders.disks[self.node.ref] = {disk.short_name: disk.ref for disk in attached}
-
     def _request(self) -> Request:
         node = self.node
         # A node that had to leave its workers was promised its devices, so it waits for them ahead of everything else.
         returning = node.state.returning
-        shape = Shape(
-            node.pool,
-            node.workers,
-            node.slots,
-            family=node.family,
-            anchors=self._disk_hosts(),
-            ports=True,
-            immediate=not returning,
-        )
-        priority = MAX_PRIORITY + 1 if returning else -MAX_PRIORITY if node.preemptible else 0
+        demand = Demand.of(node_shape(node, disk_hosts(self.step, node), immediate=not returning))
+        priority = MAX_PRIORITY + 1 if returning and not node.preemptible else node_priority(node)
         asked = self.operation.create_time if self.operation else node.create_time
-        return Request(node.ref, node.name, node.account, shape, priority, asked)
+        longest = self.step.settings.pool(node.pool).max_node_time
+        return Request(
+            node.ref, node.name, node.account, demand, priority, asked, asked, longest, node.preemptible, True
+        )
 
-    def _disk_hosts(self) -> tuple[str, ...]:
-        """A node returns to the host of a disk that it writes. Otherwise any host that sees its disks will do."""
-        settled = [each for each in disks.of_node(self.connection, self.node.id) if each.disk.host is not None]
-        if not settled:
-            return ()
-        first = max(settled, key=lambda each: each.writable)
-        home = str(first.disk.host)
-        pool = [use.host for use in self.step.memory.cluster.in_pool(self.node.pool)]
-        if first.writable and any(host.name == home and self._suits(host) for host in pool):
-            return (home,)
-        return (home, *(host.name for host in pool if host.machine == first.disk.machine and host.name != home))
 
-    def _suits(self, host: Host) -> bool:
-        return any(family_of(g) == self.node.family and len(g.devices) >= self.node.slots for g in host.groups)
+def _attach_disks(step: Step, node: Node) -> None:
+    attached = [attachment.disk for attachment in disks.of_node(step.transaction.connection, node.id)]
+    host = step.memory.host(step.memory.tasks_in((node.ref, NO_INDEX))[0].allocation.host)
+    for disk in attached:
+        if disk.host is None and host is not None:
+            disks.settle(step.transaction, disk, host)
+    step.orders.disks[node.ref] = {disk.short_name: disk.ref for disk in attached}
+
+
+def disk_hosts(step: Step, node: Node) -> tuple[str, ...]:
+    """A node returns to the host of a disk that it writes. Otherwise any host that sees its disks will do."""
+    settled = [each for each in disks.of_node(step.transaction.connection, node.id) if each.disk.host is not None]
+    if not settled:
+        return ()
+    first = max(settled, key=lambda each: each.writable)
+    home = str(first.disk.host)
+    pool = [use.host for use in step.memory.cluster.in_pool(node.pool)]
+    groups = [group for host in pool if host.name == home for group in host.groups]
+    if first.writable and any(family_of(each) == node.family and len(each.devices) >= node.slots for each in groups):
+        return (home,)
+    return (home, *(host.name for host in pool if host.machine == first.disk.machine and host.name != home))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from app.controller import job_flow, node_flow
+from app.controller import node_flow, run_flow
 from app.controller.step import Step
 from app.domain.states import TaskState
 from app.domain.tasks import Fault, Role, Task
@@ -18,7 +18,7 @@ def apply_reports(step: Step, reports: Iterable[TaskReport]) -> None:
         if task is not None and not task.state.ended:
             _apply(step, task, report)
         elif report.end_time is None:
-            step.orders.stops.append(report.task_id)
+            step.orders.stops[report.task_id] = ""
         if report.end_time is not None:
             step.orders.forgets.append(report.task_id)
 
@@ -35,9 +35,11 @@ def reconcile(step: Step, known: Mapping[int, TaskReport]) -> None:
             lost = TaskReport(task.id, end_time=step.transaction.now, fault=Fault.LOST, message="its host restarted")
             _apply(step, task, lost)
         elif task.state is TaskState.STOPPING:
-            step.orders.stops.append(task.id)
+            step.orders.stops[task.id] = (step.run(task.gang)[1].end_reason if task.job_id else None) or ""
         elif task.id not in known:
             step.launch(task)
+        elif task.job_id is not None:
+            step.orders.time_limits[task.id] = step.run(task.gang)[0].spec.time_limit
 
 
 def _apply(step: Step, task: Task, report: TaskReport) -> None:
@@ -57,14 +59,14 @@ def _apply(step: Step, task: Task, report: TaskReport) -> None:
         news["released"] = True
     tasks.save(step.transaction, task, state, report.fault or ("EXITED" if state.ended else "STARTED"), **news)
     if task.released:
-        step.memory.remove(task)
+        step.release(task)
     if news.get("fault") is Fault.OUT_OF_MEMORY and task.node_id is not None:
         node_flow.note_out_of_memory(step, task)
     if task.job_id is None:
         step.due.add(task.owner)
     elif news.keys() != {"start_time"}:
-        job_flow.note_outcome(step, task)
-        step.due.update(task.concerns)
+        run_flow.note_outcome(step, task)
+        step.look_at(task)
 
 
 def _state_after(task: Task, report: TaskReport) -> TaskState:

@@ -12,13 +12,13 @@ from app.controller.telemetry import Idleness, Telemetry
 from app.domain.errors import Unavailable
 from app.domain.jobs import EndReason
 from app.domain.names import Ref
-from app.domain.nodes import Symptom, Verb
+from app.domain.nodes import Symptom
 from app.domain.settings import Settings
 from app.domain.states import JobState, NodeState
 from app.domain.tasks import Role
 from app.domain.units import approximate_size, format_time
 from app.engines.interface import Engine
-from app.store import jobs, nodes, operations
+from app.store import jobs, nodes, runs
 from app.store.database import Database
 from app.store.transaction import Transaction
 
@@ -117,7 +117,7 @@ class Watchdog:
         unstored, self._memory.usage = self._memory.usage, {}
         for ref, usage in unstored.items():
             if job := jobs.find(transaction.connection, ref.id):
-                jobs.update(transaction, job, usage=usage.merged(job.usage))
+                runs.update(transaction, job, usage=usage.merged(job.usage))
 
 
 def _describe_node(transaction: Transaction, owner: Ref, description: str) -> None:
@@ -137,9 +137,6 @@ def _reclaim(transaction: Transaction, owner: Ref, idleness: Idleness) -> None:
     message = f"It was stopped because its devices had been idle since {format_time(idleness.since)}."
     if owner.kind == "jobs":
         if (job := jobs.find(connection, owner.id)) and job.state is JobState.RUNNING:
-            jobs.interrupt(transaction, job, EndReason.IDLE, message)
-        return
-    node = nodes.find(connection, owner.id)
-    if node and node.state is NodeState.READY and not operations.running_on(connection, node.id):
-        nodes.move(transaction, node, NodeState.STOPPING, EndReason.IDLE, message, health_description=message)
-        operations.begin(transaction, node, Verb.STOP, ACTOR, node.api_version)
+            runs.interrupt(transaction, job, EndReason.IDLE, message)
+    elif node := nodes.find(connection, owner.id):
+        nodes.stop_unasked(transaction, node, EndReason.IDLE, message)

@@ -92,7 +92,7 @@ class Drain:
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """What a gang needs. Requests of equal shape are interchangeable to the scheduler."""
+    """What a gang needs, or one part of a gang whose tasks differ."""
 
     pool: str
     replicas: int = 1
@@ -108,7 +108,6 @@ class Shape:
     ports: bool = False
     node_id: int | None = None
     """Borrow this node's allocations instead of taking new ones."""
-    time_limit: float | None = None
     immediate: bool = False
     """Refuse the request rather than let it wait."""
 

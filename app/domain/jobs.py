@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
+from app.domain.arrays import ArrayJob
 from app.domain.hosts import Shape
 from app.domain.names import Ref, job_name
 from app.domain.readings import Usage
@@ -13,6 +15,10 @@ from app.domain.units import Micros
 MAX_PRIORITY = 1000
 MAX_REQUEUES = 2
 DEFAULT_GRACE_PERIOD = 30.0
+INTERACTIVE_TYPES = ("SHELL", "NOTEBOOK", "TENSORBOARD")
+
+Dependency = tuple[int, str]
+"""A job's id, and `SUCCEEDED` or `ENDED`."""
 
 
 class EndReason(StrEnum):
@@ -26,12 +32,25 @@ class EndReason(StrEnum):
     MAINTENANCE = "MAINTENANCE"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     IDLE = "IDLE"
+    PREEMPTED = "PREEMPTED"
+    MOVED = "MOVED"
+    DEPENDENCY_FAILED = "DEPENDENCY_FAILED"
+    ARRAY_FAILED = "ARRAY_FAILED"
+    THRESHOLD_REACHED = "THRESHOLD_REACHED"
+    """Stops an array early, as a success."""
     NODE_STOPPED = "NODE_STOPPED"
     CANCELLED = "CANCELLED"
 
     @property
     def final_state(self) -> JobState:
+        if self is EndReason.THRESHOLD_REACHED:
+            return JobState.SUCCEEDED
         return JobState.CANCELLED if self is EndReason.CANCELLED else JobState.FAILED
+
+    @property
+    def gives_way(self) -> bool:
+        """Queued again however often it happens, at no cost."""
+        return self in (EndReason.PREEMPTED, EndReason.MOVED)
 
     @property
     def blameless(self) -> bool:
@@ -66,10 +85,12 @@ class JobSpec:
     grace_period: float = DEFAULT_GRACE_PERIOD
     env: Mapping[str, str] = field(default_factory=dict)
     secret_names: Sequence[str] = ()
+    after: Sequence[Dependency] = ()
+    warnings: Sequence[str] = ()
 
     def shape(self, pool: str, node_id: int | None) -> Shape:
         if node_id is not None:
-            return Shape(pool, node_id=node_id, time_limit=self.time_limit)
+            return Shape(pool, node_id=node_id)
         return Shape(
             pool,
             self.replicas,
@@ -80,7 +101,6 @@ class JobSpec:
             filter=self.filter,
             hosts=tuple(self.hosts),
             ports=self.replicas > 1,
-            time_limit=self.time_limit,
         )
 
 
@@ -92,9 +112,43 @@ class PrivateEnv:
     inherited: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-@dataclass(slots=True)
-class Job:
-    id: int
+@dataclass(frozen=True, slots=True)
+class PluginSpec:
+    type: str
+    custom: Mapping[str, Any]
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    """What goes through attempts: a job, or one element of an array. An array's own row only sums up its elements."""
+
+    id: int = 0
+    queue_time: Micros
+    state: JobState = JobState.QUEUED
+    attempt: int = 1
+    retries_spent: int = 0
+    requeues_spent: int = 0
+    exit_code: int | None = None
+    end_reason: EndReason | None = None
+    """While STOPPING, why; this decides what becomes of it once its tasks are gone."""
+    end_message: str = ""
+    progress: float | None = None
+    passed: str | None = None
+    """For backfill, the `Ref` of the request that it went past."""
+    start_time: Micros | None = None
+    end_time: Micros | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Element(Run):
+    job_id: int
+    job_name: str
+    array_index: int
+    withdrawn: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class Job(Run):
     project: str
     account: str
     pool: str
@@ -104,20 +158,15 @@ class Job:
     labels: Mapping[str, str]
     spec: JobSpec
     create_time: Micros
+    position: int
+    ranked_as: str = ""
     node_id: int | None = None
     request_id: str | None = None
-    state: JobState = JobState.QUEUED
-    attempt: int = 1
-    retries_spent: int = 0
-    requeues_spent: int = 0
-    exit_code: int | None = None
-    end_reason: EndReason | None = None
-    """While STOPPING, why; this decides what becomes of the job once its tasks are gone."""
-    end_message: str = ""
-    progress: float | None = None
+    awaited: Sequence[Dependency] = ()
+    """Those of its dependencies that are not met yet."""
     usage: Usage | None = None
-    start_time: Micros | None = None
-    end_time: Micros | None = None
+    array: ArrayJob | None = None
+    plugin: PluginSpec | None = None
 
     @property
     def ref(self) -> Ref:
@@ -126,6 +175,10 @@ class Job:
     @property
     def name(self) -> str:
         return job_name(self.project, self.id)
+
+    @property
+    def share_done(self) -> float | None:
+        return max(self.progress or 0, self.array.done / self.array.size) if self.array else self.progress
 
     @property
     def shape(self) -> Shape:

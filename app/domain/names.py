@@ -2,14 +2,14 @@
 
 import functools
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from app.domain.errors import InvalidArgument, quoted
 
 ANY = "-"
 """Stands for every project or location in a list request."""
 
-Kind = Literal["jobs", "nodes", "operations", "disks", "discards", "hosts"]
+Kind = Literal["jobs", "nodes", "operations", "disks", "discards", "hosts", "queuedResources"]
 
 _SCOPE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 # Longer than Google's advice of 63, because Ray and SkyPilot build longer ids.
@@ -25,6 +25,11 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.id}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Ref":
+        kind, _, number = text.partition("/")
+        return cls(cast(Kind, kind), int(number))
 
 
 HOSTS = Ref("hosts", 0)

@@ -9,7 +9,7 @@ from typing import Any
 from app.domain.accelerators import AcceleratorType
 from app.domain.errors import InvalidArgument, quoted
 from app.domain.names import NodeName, Ref, check_resource_id
-from app.domain.states import NodeState, OperationState
+from app.domain.states import NodeState, OperationState, QueuedState
 from app.domain.units import Micros
 
 NodeSettings = dict[str, Any]
@@ -43,6 +43,12 @@ class Node:
     state: NodeState = NodeState.CREATING
     attempt: int = 0
     """How many times it has been given devices."""
+    queued_resource_id: int | None = None
+    start_time: Micros | None = None
+    stop_time: Micros | None = None
+    """When its pool's cap ends the lease."""
+    passed: str | None = None
+    preempted: bool = False
     retired_attempt: int = 0
     """The workers of this attempt and of earlier ones must go."""
     health_description: str = ""
@@ -106,12 +112,43 @@ def disk_name(source_disk: str, project: str, field: str) -> str:
     return check_resource_id(source_disk, field)
 
 
+@dataclass(slots=True)
+class QueuedResource:
+    """Nodes that wait in the queue and start together. Also stored as JSON, so a new field needs a default."""
+
+    id: int
+    project: str
+    pool: str
+    short_name: str
+    account: str
+    api_version: str
+    settings: dict[str, Any]
+    """The fields that its owner set, in their JSON form."""
+    create_time: Micros
+    valid_after: Micros | None = None
+    valid_until: Micros | None = None
+    state: QueuedState = QueuedState.ACCEPTED
+    initiator: str = ""
+    """Who suspended it: `USER` or `SERVICE`."""
+    error_code: int | None = None
+    error_message: str = ""
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("queuedResources", self.id)
+
+    @property
+    def name(self) -> str:
+        return f"projects/{self.project}/locations/{self.pool}/queuedResources/{self.short_name}"
+
+
 class Verb(StrEnum):
     CREATE = "create"
     START = "start"
     STOP = "stop"
     UPDATE = "update"
     DELETE = "delete"
+    RESET = "reset"
     MAINTAIN = "simulateMaintenanceEvent"
 
 
@@ -123,7 +160,8 @@ class Operation:
     pool: str
     account: str
     verb: Verb
-    node_id: int
+    subject: str
+    """The `Ref` of its node or queued resource."""
     target: str
     api_version: str
     create_time: Micros
@@ -137,7 +175,7 @@ class Operation:
     error_reason: str = ""
     error_message: str = ""
     result: dict[str, Any] | None = None
-    """The node as it was when the operation ended: a `NodeView` as JSON."""
+    """Its subject as it was when it ended: a `NodeView` or a `QueuedResource`, as JSON."""
     end_time: Micros | None = None
 
     @property

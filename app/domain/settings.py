@@ -30,6 +30,7 @@ class Limits(StrictModel):
     body_size: Annotated[Size, Field(ge=1024)] = 2 * 2**20
     body_nesting: Annotated[Count, Field(le=200)] = 64
     gang_tasks: Count = 4096
+    array_size: Annotated[Count, Field(lt=2**31)] = 1_000_000
     waiting_jobs_per_account: Count = 200_000
     page_size: Count = 1000
     log_size: Annotated[Size, Field(ge=2**16)] = 2**30
@@ -38,14 +39,19 @@ class Limits(StrictModel):
 
 
 class PoolSettings(StrictModel):
-    policy: Literal["priority"] = "priority"
+    policy: Literal["priority", "fair_share"] = "priority"
+    default_time_limit: Annotated[Duration, Field(gt=0)] | None = None
+    max_time_limit: Annotated[Duration, Field(gt=0)] | None = None
+    max_node_time: Annotated[Duration, Field(gt=0)] | None = None
     max_grace_period: Duration = 300
     idle_after: Annotated[Duration, Field(gt=0)] = 1800
     idle_below: Annotated[Number, Field(gt=0, le=100)] = 5
     reclaim_idle_after: Duration | None = None
 
     @model_validator(mode="after")
-    def _check_idleness(self) -> Self:
+    def _check_times(self) -> Self:
+        if self.max_time_limit and (self.default_time_limit or 0) > self.max_time_limit:
+            raise key_error("default_time_limit", "should not be longer than max_time_limit")
         if self.reclaim_idle_after is not None and self.reclaim_idle_after <= self.idle_after:
             raise key_error("reclaim_idle_after", "should be longer than idle_after, which is when the warning comes")
         return self
@@ -102,6 +108,10 @@ class Settings(StrictModel):
 
     def pool(self, name: str) -> PoolSettings:
         return self.pools.get(name, _DEFAULT_POOL)
+
+    @property
+    def policies(self) -> dict[str, str]:
+        return {name: pool.policy for name, pool in self.pools.items()}
 
     @property
     def runtimes(self) -> dict[str, RuntimeVersion]:

@@ -36,12 +36,15 @@ class TaskState(StrEnum):
 
 
 class NodeState(StrEnum):
+    QUEUED = "QUEUED"
+    """Part of a queued resource that still waits. It has its name and its disks, and clients do not see it."""
     CREATING = "CREATING"
     READY = "READY"
     RESTARTING = "RESTARTING"
     REPAIRING = "REPAIRING"
     STOPPING = "STOPPING"
     STOPPED = "STOPPED"
+    PREEMPTED = "PREEMPTED"
     STARTING = "STARTING"
     DELETING = "DELETING"
     DELETED = "DELETED"
@@ -57,19 +60,36 @@ class NodeState(StrEnum):
         return self in (NodeState.RESTARTING, NodeState.REPAIRING)
 
 
+class QueuedState(StrEnum):
+    ACCEPTED = "ACCEPTED"
+    WAITING_FOR_RESOURCES = "WAITING_FOR_RESOURCES"
+    PROVISIONING = "PROVISIONING"
+    ACTIVE = "ACTIVE"
+    SUSPENDING = "SUSPENDING"
+    SUSPENDED = "SUSPENDED"
+    FAILED = "FAILED"
+    DELETING = "DELETING"
+    DELETED = "DELETED"
+
+    @property
+    def waiting(self) -> bool:
+        return self in (QueuedState.ACCEPTED, QueuedState.WAITING_FOR_RESOURCES)
+
+
 class OperationState(StrEnum):
     RUNNING = "RUNNING"
     DONE = "DONE"
 
 
-State = JobState | TaskState | NodeState | OperationState
+State = JobState | TaskState | NodeState | QueuedState | OperationState
 
 _TASK_ENDS = "SUCCEEDED FAILED CANCELLED LOST"
 _LEGAL: Mapping[type[State], Mapping[str, str]] = {
     JobState: {
-        "QUEUED": "RUNNING FAILED CANCELLED",
+        "QUEUED": "RUNNING FAILED CANCELLED SUCCEEDED",
         "RUNNING": "STOPPING SUCCEEDED",
-        "STOPPING": "FAILED CANCELLED QUEUED",
+        "STOPPING": "FAILED CANCELLED QUEUED SUCCEEDED",
+        "SUCCEEDED": "QUEUED",
         "FAILED": "QUEUED",
         "CANCELLED": "QUEUED",
     },
@@ -79,13 +99,25 @@ _LEGAL: Mapping[type[State], Mapping[str, str]] = {
         "STOPPING": _TASK_ENDS,
     },
     NodeState: {
-        "CREATING": "READY DELETING",
+        "QUEUED": "CREATING DELETED",
+        "CREATING": "READY STOPPING DELETING",
         "READY": "STOPPING DELETING RESTARTING REPAIRING",
         "REPAIRING": "READY STOPPING DELETING",
         "RESTARTING": "READY STOPPING DELETING",
-        "STOPPING": "STOPPED",
+        "STOPPING": "STOPPED PREEMPTED DELETING",
+        "PREEMPTED": "STARTING DELETING",
         "STOPPED": "STARTING DELETING",
         "STARTING": "READY STOPPING",
+        "DELETING": "DELETED",
+    },
+    QueuedState: {
+        "ACCEPTED": "WAITING_FOR_RESOURCES FAILED DELETING",
+        "WAITING_FOR_RESOURCES": "PROVISIONING FAILED DELETING",
+        "PROVISIONING": "ACTIVE SUSPENDING FAILED DELETING",
+        "ACTIVE": "SUSPENDING DELETING",
+        "SUSPENDING": "SUSPENDED DELETING",
+        "SUSPENDED": "DELETING",
+        "FAILED": "DELETING",
         "DELETING": "DELETED",
     },
     OperationState: {"RUNNING": "DONE"},

@@ -15,6 +15,13 @@ Attributes = dict[tuple[str, str], str]
 """Values by namespace and key."""
 
 
+NO_INDEX = -1
+"""The array index of whatever is not an array's element."""
+
+GangKey = tuple[Ref, int]
+"""A job or node, and an array index."""
+
+
 class Role(StrEnum):
     MAIN = "main"
     WORKER = "worker"
@@ -44,6 +51,7 @@ class Task:
     allocation: Allocation
     address: str
     boot_id: str
+    array_index: int = NO_INDEX
     has_process: bool = True
     """False for the worker of a node with no startup script."""
     state: TaskState = TaskState.STARTING
@@ -62,6 +70,16 @@ class Task:
             return Ref("jobs", self.job_id)
         assert self.node_id is not None
         return Ref("nodes", self.node_id)
+
+    @property
+    def gang(self) -> GangKey:
+        return self.owner, self.array_index
+
+    def label(self, replicas: int) -> str:
+        """What users call it: its rank, its element's index, or both."""
+        if self.array_index == NO_INDEX:
+            return str(self.rank)
+        return f"{self.array_index}.{self.rank}" if replicas > 1 else str(self.array_index)
 
     @property
     def concerns(self) -> list[Ref]:

@@ -40,6 +40,15 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
 
 
+def rough_duration(seconds: float) -> str:
+    """For people: the two largest units, rounded down. `parse_duration` reads it."""
+    minutes, secs = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [(hours // 24, "d"), (hours % 24, "h"), (minutes, "m"), (secs, "s")]
+    first = next((index for index, (count, _) in enumerate(parts) if count), 3)
+    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count) or "0s"
+
+
 def parse_size(text: str) -> int:
     """Bytes in `16Gi` (powers of 1024), `16G` (powers of 1000) or a bare number."""
     if not (match := _SIZE.fullmatch(text)):

@@ -20,18 +20,22 @@ class StrictModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        spellings = _spellings(cls)
-        checked = {}
-        for key, value in given.items():
-            if key not in spellings:
-                raise key_error(key, f"unknown field; {suggestion(key, dict.fromkeys(spellings.values()))}")
-            if spellings[key] in checked:
-                raise key_error(key, "is given twice, in two spellings")
-            if value is not None:
-                checked[spellings[key]] = value
-        return checked
+        return checked_keys(cls, given)
+
+
+def checked_keys(model: type[BaseModel], given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    spellings = _spellings(model)
+    checked = {}
+    for key, value in given.items():
+        if key not in spellings:
+            raise key_error(key, f"unknown field; {suggestion(key, dict.fromkeys(spellings.values()))}")
+        if spellings[key] in checked:
+            raise key_error(key, "is given twice, in two spellings")
+        if value is not None:
+            checked[spellings[key]] = value
+    return checked
 
 
 @functools.cache

@@ -105,7 +105,10 @@ class Engine(Protocol):
     def start(self, launch: Launch) -> None:
         """Starts a task at most once, however often it is asked."""
 
-    def stop(self, task_id: int) -> None:
+    def set_time_limit(self, task_id: int, seconds: float | None) -> None:
+        """Counted from the task's start."""
+
+    def stop(self, task_id: int, reason: str) -> None:
         """Sends its stop signal and, after its grace period, kills it. A task not yet started never will be."""
 
     def forget(self, task_id: int) -> None:

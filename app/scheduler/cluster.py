@@ -1,110 +1,183 @@
 """The scheduler's picture of the hosts and of what is held on them."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
-from enum import Enum, auto
+import copy
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from app.domain.hosts import Allocation, Drain, Host
+from app.domain.names import Ref
+from app.domain.tasks import GangKey
 from app.domain.units import Micros
-
-MAX_SLOTLESS_TASKS = 64
-
-
-class Horizon(Enum):
-    """Which obstacles to count when looking for room."""
-
-    NOW = auto()
-    JOBS_ENDED = auto()
-    """Only what no job's end will clear: nodes and unhealthy devices."""
-    IDEAL = auto()
+from app.scheduler.matching import Catalog
+from app.scheduler.meter import Meter
+from app.scheduler.requests import Gang
+from app.scheduler.rooms import Holding, HostUse
 
 
-@dataclass(frozen=True, slots=True)
-class Holding:
-    holder: str
-    """A job's or node's resource name."""
-    allocation: Allocation
-    lasting: bool
+class Promise(NamedTuple):
+    """One gang of a request had devices kept for it in the last pass, so it goes first among its equals."""
+
+    ref: Ref
+    earned: tuple[Allocation, ...] = ()
+    """Where victims are making room for it. That is kept for it whoever else comes."""
 
 
-@dataclass(frozen=True, slots=True)
-class Room:
-    devices: frozenset[str]
-    millicpus: int
-    memory: int
-    slotless_tasks: int
+class Pool:
+    def __init__(self, name: str, policy: str) -> None:
+        self.name = name
+        self.fair = policy == "fair_share"
+        self.hosts: list[str] = []
+        self.by_free: dict[int, set[int]] = {}
+        """Hosts' places in `hosts`, by how many devices they have free. Full ones are left out."""
+        self.preemptible: dict[GangKey, Gang] = {}
+        self.stopping: set[GangKey] = set()
+        self.slots_held: Counter[str] = Counter()
+        """By account, less what is stopping."""
+        self.meters: dict[str, Meter] = {}
+        self.promises: tuple[Promise, ...] = ()
 
-
-class HostUse:
-    """A host with its holdings. Never changed, so that clusters can share it."""
-
-    def __init__(self, host: Host, holdings: Mapping[Hashable, Holding]) -> None:
-        self.host = host
-        self.holdings = holdings
-        self._rooms: dict[Horizon, Room] = {}
-
-    def room(self, horizon: Horizon) -> Room:
-        if horizon not in self._rooms:
-            self._rooms[horizon] = self._derive_room(horizon)
-        return self._rooms[horizon]
-
-    def _derive_room(self, horizon: Horizon) -> Room:
-        ideal = horizon is Horizon.IDEAL
-        held = [
-            holding.allocation
-            for holding in self.holdings.values()
-            if horizon is Horizon.NOW or (holding.lasting and not ideal)
-        ]
-        usable = self.host.inventory if ideal else self.host.usable
-        return Room(
-            usable.difference(*(allocation.device_ids for allocation in held)),
-            self.host.millicpus - sum(allocation.millicpus for allocation in held),
-            self.host.memory - sum(allocation.memory for allocation in held),
-            MAX_SLOTLESS_TASKS - sum(not allocation.device_ids for allocation in held),
-        )
+    def fork(self) -> "Pool":
+        twin = copy.copy(self)
+        twin.by_free = {free: hosts.copy() for free, hosts in self.by_free.items()}
+        twin.preemptible, twin.stopping = self.preemptible.copy(), self.stopping.copy()
+        twin.slots_held, twin.meters = self.slots_held.copy(), self.meters.copy()
+        return twin
 
 
 class Cluster:
-    def __init__(self, hosts: Iterable[Host], ports: range) -> None:
+    def __init__(self, hosts: Iterable[Host], ports: range, policies: Mapping[str, str]) -> None:
         self.ports = ports
-        self.hosts = {host.name: HostUse(host, {}) for host in hosts}
+        self.policies = policies
+        self.hosts: dict[str, HostUse] = {}
+        self.pools: dict[str, Pool] = {}
+        """Also those that have gangs or a past, and no hosts any more."""
+        self.gangs: dict[GangKey, Gang] = {}
+        self.seats: dict[GangKey, Mapping[Hashable, Allocation]] = {}
+        self.running: dict[Ref, int] = {}
+        """How many gangs each job has."""
+        self.stopping: dict[Ref, int] = {}
         self.lendable: dict[int, tuple[Allocation, ...]] = {}
         """The allocations of each node that is ready for a job, by node id."""
         self.taken_ports: set[int] = set()
         self.drains: Mapping[str, Drain] = {}
-        self.now: Micros = 0
-        self._pools: dict[str, list[str]] = {}
-        for use in self.hosts.values():
-            self._pools.setdefault(use.host.pool, []).append(use.host.name)
+        self.paused: frozenset[str] = frozenset()
+        self.set_hosts(hosts)
 
     def fork(self) -> "Cluster":
         """A copy to try things on."""
-        copy = Cluster((), self.ports)
-        copy.hosts, copy.lendable, copy.taken_ports = dict(self.hosts), dict(self.lendable), set(self.taken_ports)
-        copy._pools, copy.drains, copy.now = self._pools, self.drains, self.now
-        return copy
+        twin = copy.copy(self)
+        for name in ("hosts", "gangs", "seats", "running", "stopping", "lendable", "taken_ports"):
+            setattr(twin, name, getattr(self, name).copy())
+        twin.pools = {name: pool.fork() for name, pool in self.pools.items()}
+        return twin
+
+    def set_hosts(self, hosts: Iterable[Host]) -> None:
+        before, self.hosts = self.hosts, {}
+        for pool in self.pools.values():
+            pool.hosts, pool.by_free = [], {}
+        for host in hosts:
+            pool, old = self.pool(host.pool), before.get(host.name)
+            pool.hosts.append(host.name)
+            if old is None or old.host is not host or old.number != len(pool.hosts) - 1:
+                old = HostUse(host, len(pool.hosts) - 1, old.holdings if old else self._holdings_on(host.name))
+            self._put(old)
+        self.catalog = Catalog(use.host for use in self.hosts.values())
+
+    def pool(self, name: str) -> Pool:
+        if name not in self.pools:
+            self.pools[name] = Pool(name, self.policies.get(name, "priority"))
+        return self.pools[name]
 
     @property
-    def pools(self) -> list[str]:
-        """The first is the default."""
-        return list(self._pools)
+    def pool_names(self) -> list[str]:
+        """Of those with hosts. The first is the default."""
+        return self.catalog.pools
 
-    def in_pool(self, pool: str) -> list[HostUse]:
-        return [self.hosts[name] for name in self._pools.get(pool, ())]
+    def in_pool(self, name: str) -> list[HostUse]:
+        return [self.hosts[host] for host in self.pools[name].hosts] if name in self.pools else []
 
-    def is_open(self, host: str, time_limit: float | None) -> bool:
-        drain = self.drains.get(host)
-        return drain is None or (time_limit is not None and self.now + time_limit * 1e6 <= drain.time)
+    def with_free(self, pool: Pool, at_least: int) -> Iterator[HostUse]:
+        """The fullest first."""
+        for free in sorted(pool.by_free):
+            if free >= at_least:
+                yield from (self.hosts[pool.hosts[number]] for number in sorted(pool.by_free[free]))
 
-    def hold(self, key: Hashable, holding: Holding) -> None:
-        if holding.allocation.port is not None:
-            self.taken_ports.add(holding.allocation.port)
-        # A task can outlive its host's place in the inventory.
-        if use := self.hosts.get(holding.allocation.host):
-            self.hosts[use.host.name] = HostUse(use.host, {**use.holdings, key: holding})
+    def hold(self, gang: Gang, seats: Mapping[Hashable, Allocation]) -> None:
+        """Adds tasks to a gang, or takes a new account of it."""
+        key, pool = gang.key, self.pool(gang.pool)
+        held = self.seats.get(key, {})
+        if before := self.gangs.get(key):
+            self._count(before, -1)
+        self.gangs[key], self.seats[key] = gang, {**held, **seats}
+        self._count(gang, 1)
+        if gang.request.demand.node_id is not None:
+            self.lendable.pop(gang.request.demand.node_id, None)
+            return
+        for host in {each.host for each in held.values()} & self.hosts.keys() if gang is not before else ():
+            self._put(self.hosts[host].holding(gang))
+        for allocation in seats.values():
+            if allocation.port is not None:
+                self.taken_ports.add(allocation.port)
+            # A task can outlive its host's place in the inventory.
+            if use := self.hosts.get(allocation.host):
+                self._put(use.holding(gang, allocation))
+        _meter(pool, gang, sum(len(each.device_ids) for each in seats.values()), gang.start_time)
 
-    def release(self, key: Hashable, allocation: Allocation) -> None:
-        if allocation.port is not None:
-            self.taken_ports.discard(allocation.port)
-        if use := self.hosts.get(allocation.host):
-            self.hosts[use.host.name] = HostUse(use.host, {k: held for k, held in use.holdings.items() if k != key})
+    def release(self, key: GangKey, seat: Hashable, now: Micros) -> None:
+        gang, rest = self.gangs[key], dict(self.seats[key])
+        allocation, self.seats[key] = rest.pop(seat), rest
+        if not rest:
+            del self.gangs[key], self.seats[key]
+            self._count(gang, -1)
+        if gang.request.demand.node_id is None:
+            self.taken_ports.discard(allocation.port or 0)
+            if use := self.hosts.get(allocation.host):
+                self._put(use.releasing(key, allocation))
+            _meter(self.pools[gang.pool], gang, -len(allocation.device_ids), max(now, gang.start_time))
+
+    def _count(self, gang: Gang, sign: int) -> None:
+        pool, request = self.pools[gang.pool], gang.request
+        _add(self.running, request.ref, sign)
+        if gang.stopping:
+            _add(self.stopping, request.ref, sign)
+        if request.demand.node_id is not None:
+            return
+        if gang.stopping:
+            (pool.stopping.add if sign > 0 else pool.stopping.remove)(gang.key)
+            return
+        pool.slots_held[request.account] += sign * request.demand.slots
+        if request.preemptible and sign > 0:
+            pool.preemptible[gang.key] = gang
+        elif request.preemptible:
+            del pool.preemptible[gang.key]
+
+    def _put(self, use: HostUse) -> None:
+        by_free = self.pools[use.host.pool].by_free
+        if (old := self.hosts.get(use.host.name)) and (free := len(old.now.devices)):
+            by_free[free].remove(old.number)
+            if not by_free[free]:
+                del by_free[free]
+        if free := len(use.now.devices):
+            by_free.setdefault(free, set()).add(use.number)
+        self.hosts[use.host.name] = use
+
+    def _holdings_on(self, host: str) -> dict[GangKey, Holding]:
+        return {
+            key: Holding(gang, here)
+            for key, gang in self.gangs.items()
+            if gang.request.demand.node_id is None
+            and (here := tuple(each for each in self.seats[key].values() if each.host == host))
+        }
+
+
+def _meter(pool: Pool, gang: Gang, slots: int, time: Micros) -> None:
+    if slots:
+        pool.meters[gang.request.account] = pool.meters.get(gang.request.account, Meter()).changed(slots, time)
+
+
+def _add(counts: dict[Ref, int], ref: Ref, change: int) -> None:
+    if count := counts.get(ref, 0) + change:
+        counts[ref] = count
+    else:
+        del counts[ref]

@@ -1,27 +1,39 @@
-"""Why a request waits or is refused, worked out on read from the rules that place it."""
+"""Why a request waits and what would help, worked out on read from the rules that place it."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
-from app.domain.errors import counted, listed, quoted
-from app.domain.hosts import Shape
-from app.domain.units import approximate_size
-from app.scheduler.cluster import Cluster, Horizon, HostUse
-from app.scheduler.matching import eligible_groups, eligible_hosts
-from app.scheduler.placement import Resource, find_offers, fits, place, resources_used
-from app.scheduler.queue import Request
-from app.scheduler.selection import count_tasks, takes_slots
-
-_MOST_BLOCKERS = 10
+from app.domain.errors import counted, listed
+from app.domain.units import Micros, rough_duration
+from app.scheduler.cluster import Cluster
+from app.scheduler.ordering import Ranking
+from app.scheduler.outlook import Kept, Outlook, Reservation
+from app.scheduler.queue import Queue
+from app.scheduler.requests import Demand, Gang, Request
+from app.scheduler.reserving import reserve
+from app.scheduler.rights import Rights
+from app.scheduler.shortage import (
+    MOST_BLOCKERS,
+    describe_need,
+    describe_shortage,
+    outlook_alone,
+    reservers_in_the_way,
+    why_impossible,
+)
 
 
 class WaitReason(StrEnum):
     SCHEDULING = "SCHEDULING"
     RESOURCES = "RESOURCES"
     PRIORITY = "PRIORITY"
+    PREEMPTING = "PREEMPTING"
+    DEPENDENCY = "DEPENDENCY"
+    PARALLELISM = "PARALLELISM"
+    PAUSED = "PAUSED"
     UNAVAILABLE = "UNAVAILABLE"
     NODE_BUSY = "NODE_BUSY"
     IMPOSSIBLE = "IMPOSSIBLE"
@@ -34,122 +46,158 @@ class Wait:
     blocked_by: tuple[str, ...] = ()
 
 
-def explain_wait(cluster: Cluster, shape: Shape, reserved: Mapping[Resource, Request]) -> Wait:
-    """`reserved` holds what is kept for requests ahead of this one."""
-    if place(cluster, shape, reserved):
-        return Wait(WaitReason.SCHEDULING, "There is room for it; it starts in a moment.")
-    if shape.node_id is not None:
-        return Wait(WaitReason.NODE_BUSY, "Its node is starting, or is running another job.")
-    if problem := why_impossible(cluster, shape):
-        return Wait(WaitReason.IMPOSSIBLE, f"The inventory has changed: {problem}.")
-    if not fits(cluster, shape, Horizon.JOBS_ENDED):
-        message = f"It needs {_need(shape)}, but too much is held by nodes, unhealthy, drained or used from outside."
-        return Wait(WaitReason.UNAVAILABLE, message, _holders(cluster, shape, only_lasting=True))
-    if ahead := _reservers(cluster, shape, reserved):
-        return Wait(WaitReason.PRIORITY, f"What it needs is kept for {listed(ahead)}, ahead in the queue.", ahead)
-    return Wait(WaitReason.RESOURCES, describe_shortage(cluster, shape, {}), _holders(cluster, shape))
+class Advice(NamedTuple):
+    """One change that would let a request start now."""
+
+    time_limit: int | None = None
+    preemptible: bool | None = None
+    slots: int | None = None
 
 
-def describe_shortage(cluster: Cluster, shape: Shape, reserved: Mapping[Resource, Request]) -> str:
-    free: Counter[str] = Counter()
-    total: Counter[str] = Counter()
-    hosts = eligible_hosts(cluster, shape)
-    for use in hosts:
-        for group in eligible_groups(use, shape):
-            total[group.device_name] += len(group.devices)
-            free[group.device_name] += sum(device.id in use.room(Horizon.NOW).devices for device in group.devices)
-    rooms = [use.room(Horizon.NOW) for use in hosts]
-    facts = [f"{free[name]} of {count} {name}" for name, count in total.items() if shape.slots]
-    if shape.slots and len(rooms) > 1 and free.total():
-        facts.append(f"at most {max(len(room.devices) for room in rooms)} on one host")
-    if shape.millicpus and rooms:
-        facts.append(f"at most {max(room.millicpus for room in rooms) / 1000:g} CPUs on one host")
-    if shape.memory and rooms:
-        facts.append(f"at most {approximate_size(max(room.memory for room in rooms))} of memory on one host")
-    if not shape.slots:
-        facts.append(f"room for {counted(sum(room.slotless_tasks for room in rooms), 'task')} with no slots")
-    if shape.ports and (ports := len(cluster.ports) - len(cluster.taken_ports)) < shape.replicas:
-        facts.append(counted(ports, "port"))
-    message = f"It needs {_need(shape)}. Free in pool {shape.pool}: {listed(facts)}."
-    if shape.anchors:
-        message += f" Its disks are on {listed(shape.anchors)}."
-    if ahead := _reservers(cluster, shape, reserved):
-        message += f" What is free is kept for {listed(ahead)}, ahead in the queue."
-    return message
+class Explainer:
+    """For one moment. `reservations` are those of the last plan."""
 
+    def __init__(self, cluster: Cluster, queue: Queue, reservations: Sequence[Reservation], now: Micros) -> None:
+        self._cluster = cluster
+        self._queue = queue
+        self._reservations = reservations
+        self._now = now
+        self._rankings: dict[str, Ranking] = {}
+        self._waits: dict[Hashable, Wait] = {}
 
-def why_impossible(cluster: Cluster, shape: Shape) -> str | None:
-    """Why the pool could not hold this shape even when idle and healthy, with the largest shape that it could."""
-    if shape.ports and shape.replicas > len(cluster.ports):
-        return f"each task needs a port, and the engine has only {len(cluster.ports)} to hand out"
-    if fits(cluster, shape, Horizon.IDEAL):
-        return None
-    hosts = eligible_hosts(cluster, shape)
-    where = f"hosts {listed(shape.hosts)}" if shape.hosts else f"pool {shape.pool}"
-    if not hosts:
-        return f"pool {shape.pool} has no such hosts"
-    groups = [group for use in hosts for group in eligible_groups(use, shape)]
-    if not groups and (shape.slots or shape.model or shape.filter):
-        wanted = " and ".join(quoted(part) for part in (shape.model, shape.family, shape.filter) if part)
-        every = [group for use in hosts for group in use.host.groups]
-        names = listed(sorted({group.device_name for group in every}))
-        attributes = listed(sorted({name for group in every for name in group.attributes}))
-        return f"no device in {where} matches {wanted or 'it'}; devices: {names}; attributes: {attributes}"
+    def ranking(self, pool: str) -> Ranking:
+        if pool not in self._rankings:
+            self._rankings[pool] = Ranking(self._cluster, pool, self._now)
+        return self._rankings[pool]
 
-    largest = dataclasses.replace(
-        shape,
-        slots=max((n for use in hosts for n in _slot_counts(use, shape)), default=0),
-        millicpus=min(shape.millicpus, max(use.host.millicpus for use in hosts)),
-        memory=min(shape.memory, max(use.host.memory for use in hosts)),
-    )
-    most = max((sum(offer.tasks for offer in span) for span in find_offers(cluster, largest, Horizon.IDEAL)), default=0)
-    problem = f"{where} could not hold {_need(shape)} even when idle"
-    if shape.slots and not any(takes_slots(group, shape.slots) for group in groups):
-        problem += " (TPU chips go in runs of 1, 2, 4 or 8)"
-    if not most:
-        return f"{problem}; no one host has those devices, CPUs and memory together"
-    return f"{problem}; the largest shape that fits is {_need(dataclasses.replace(largest, replicas=most))}"
+    def count_ahead(self, request: Request) -> int:
+        return self.ranking(request.demand.pool).count_ahead(self._queue, request)
 
+    def wait(self, request: Request) -> Wait:
+        if request.demand.pool in self._cluster.paused:
+            return Wait(WaitReason.PAUSED, f"Pool {request.demand.pool} is paused.")
+        if self._cluster.running.get(request.ref, 0) >= request.parallelism:
+            return Wait(WaitReason.PARALLELISM, f"It may run only {counted(request.parallelism, 'element')} at a time.")
+        own = next((each for each in self._reservations if each.request.ref == request.ref), None)
+        if own and own.earned and (leaving := _names(self._holders_of(own))):
+            return Wait(WaitReason.PREEMPTING, f"It starts once {listed(leaving)} has stopped.", leaving)
+        outlook = self._outlook(request)
+        passes = tuple(each.admits(request, self._now) for each in outlook.kept.reservations)
+        limit = request.time_limit if self._cluster.drains else None
+        if (kind := (request.demand, request.priority, passes, limit, own)) not in self._waits:
+            self._waits[kind] = self._explain(outlook, own)
+        return self._waits[kind]
 
-def _slot_counts(use: HostUse, shape: Shape) -> Iterator[int]:
-    """The numbers of slots, up to those asked for, that one task could have on the idle host."""
-    for group in eligible_groups(use, shape):
-        counts = range(min(shape.slots, len(group.devices)), 0, -1)
-        yield next((count for count in counts if count_tasks(group, use.host.inventory, count)), 0)
+    def advice(self, request: Request) -> Iterator[Advice]:
+        """Each piece is tried, so none is given that would not work."""
+        outlook = self._outlook(request)
 
+        def would_start(**changes: object) -> bool:
+            return bool(dataclasses.replace(outlook, request=dataclasses.replace(request, **changes)).place())  # type: ignore[arg-type]
 
-def _need(shape: Shape) -> str:
-    parts = [counted(shape.slots, " ".join(filter(None, (shape.model or shape.family, "slot"))))]
-    if shape.millicpus:
-        parts.append(f"{shape.millicpus / 1000:g} CPUs")
-    if shape.memory:
-        parts.append(f"{approximate_size(shape.memory)} of memory")
-    return f"{counted(shape.replicas, 'task')} with {', '.join(parts)}" + (" each" if shape.replicas > 1 else "")
+        windows = [each.window(self._now) for each in outlook.kept.reservations]
+        windows += [drain.time - self._now for drain in self._cluster.drains.values()]
+        for seconds in sorted({_with_time_to_act(window) for window in windows}, reverse=True):
+            if 0 < seconds * 10**6 < request.length and would_start(time_limit=seconds):
+                yield Advice(time_limit=seconds)
+                break
+        if not request.preemptible and would_start(preemptible=True):
+            yield Advice(preemptible=True)
+        (shape, *others) = request.demand.parts
+        if not others and shape.node_id is None:
+            most = min(shape.slots - 1, max(self._cluster.pool(shape.pool).by_free, default=0))
+            fewer = (Demand.of(dataclasses.replace(shape, slots=slots)) for slots in range(most, 0, -1))
+            yield from itertools.islice((Advice(slots=d.parts[0].slots) for d in fewer if would_start(demand=d)), 1)
 
+    def _outlook(self, request: Request) -> Outlook:
+        ranking = self.ranking(request.demand.pool)
+        own = ranking.effective_rank(request)
+        ahead = (
+            each
+            for each in self._reservations
+            if each.request.demand.pool == request.demand.pool and ranking.effective_rank(each.request) < own
+        )
+        return Outlook(
+            self._cluster, request, Kept(each for each in ahead if each.request.ref != request.ref), self._now
+        )
 
-def _reservers(cluster: Cluster, shape: Shape, reserved: Mapping[Resource, Request]) -> tuple[str, ...]:
-    """The requests whose reservations alone keep this shape from starting."""
-    if not reserved or not fits(cluster, shape, Horizon.NOW):
-        return ()
-    offers = (offer for span in find_offers(cluster, shape, Horizon.NOW) for offer in span)
-    used = (resource for offer in offers for resource in resources_used(offer.host, offer.group, shape))
-    return tuple(dict.fromkeys(reserved[resource].name for resource in used if resource in reserved))[:_MOST_BLOCKERS]
-
-
-def _holders(cluster: Cluster, shape: Shape, only_lasting: bool = False) -> tuple[str, ...]:
-    names: dict[str, None] = {}
-    for use in eligible_hosts(cluster, shape):
-        wanted = {device.id for group in eligible_groups(use, shape) for device in group.devices if shape.slots}
-        for holding in use.holdings.values():
-            held = holding.allocation
-            competes = (
-                not wanted.isdisjoint(held.device_ids)
-                or (shape.millicpus and held.millicpus)
-                or (shape.memory and held.memory)
-                or not (shape.slots or held.device_ids)
+    def _explain(self, outlook: Outlook, own: Reservation | None) -> Wait:
+        cluster, request, demand = self._cluster, outlook.request, outlook.request.demand
+        if outlook.place():
+            return Wait(WaitReason.SCHEDULING, "There is room for it; it starts in a moment.")
+        if demand.node_id is not None:
+            if demand.node_id in cluster.lendable:
+                return Wait(WaitReason.UNAVAILABLE, "A host of its node is drained, or will be before it would end.")
+            guests = _names(gang for gang in cluster.gangs.values() if gang.request.demand.node_id == demand.node_id)
+            return Wait(WaitReason.NODE_BUSY, f"Its node is {'running another job' if guests else 'starting'}.", guests)
+        if problem := why_impossible(cluster, demand):
+            return Wait(WaitReason.IMPOSSIBLE, f"The inventory has changed: {problem}.")
+        if ahead := reservers_in_the_way(outlook):
+            return Wait(WaitReason.PRIORITY, f"What it needs is kept for {listed(ahead)}, ahead in the queue.", ahead)
+        shown_possible = not cluster.drains and any(each.request.demand is demand for each in outlook.kept.reservations)
+        if own is None and not shown_possible:
+            rights = Rights(request, self.ranking(demand.pool), True, {})
+            own = reserve(
+                outlook_alone(outlook), filter(rights.outright, cluster.pool(demand.pool).preemptible.values())
             )
-            if competes and (holding.lasting or not only_lasting):
-                names[holding.holder] = None
-        if len(names) >= _MOST_BLOCKERS:
+            if own is None:
+                return self._unavailable(outlook)
+        rivals = _names(itertools.chain(self._holders_of(own) if own else (), self._rivals(demand)))
+        return Wait(WaitReason.RESOURCES, describe_shortage(outlook_alone(outlook)), rivals)
+
+    def _unavailable(self, outlook: Outlook) -> Wait:
+        demand = outlook.request.demand
+        lasting = _names(gang for gang in self._rivals(demand) if gang.request.lasting)
+        causes = dict.fromkeys(["held by nodes or interactive work"] if lasting else [])
+        for name, options in self._cluster.catalog.options(demand.main).items():
+            host, ids = self._cluster.hosts[name].host, frozenset().union(*(option.ids for option in options))
+            if name in self._cluster.drains:
+                wait = self._cluster.drains[name].time - self._now
+                causes["drained" if wait <= 0 else f"to be drained in {rough_duration(wait / 1e6)}"] = None
+            if not ids.isdisjoint(host.outside):
+                causes["used from outside"] = None
+            if any(not device.healthy and device.id in ids for device in host.devices()):
+                causes["unhealthy"] = None
+        message = f"It needs {describe_need(demand)}, but too much is {' or '.join(list(causes)[:5]) or 'unavailable'}."
+        return Wait(WaitReason.UNAVAILABLE, message, lasting)
+
+    def _holders_of(self, reservation: Reservation) -> Iterator[Gang]:
+        for kept in reservation.allocations:
+            use = self._cluster.hosts.get(kept.host)
+            for gang, allocations in use.holdings.values() if use else ():
+                shared = any(not set(kept.device_ids).isdisjoint(each.device_ids) for each in allocations)
+                if shared or (
+                    reservation.firm and gang.stopping and (kept.millicpus or kept.memory or not kept.device_ids)
+                ):
+                    yield gang
+
+    def _rivals(self, demand: Demand) -> Iterator[Gang]:
+        """Those that hold something which it could use."""
+        for shape in dict.fromkeys(demand.parts):
+            for host, options in self._cluster.catalog.options(shape).items():
+                for gang, allocations in self._cluster.hosts[host].holdings.values():
+                    if any(
+                        any(not option.ids.isdisjoint(held.device_ids) for option in options)
+                        or (shape.millicpus and held.millicpus)
+                        or (shape.memory and held.memory)
+                        or not (shape.slots or held.device_ids)
+                        for held in allocations
+                    ):
+                        yield gang
+
+
+def _names(gangs: Iterable[Gang]) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for gang in gangs:
+        names[gang.request.name] = None
+        if len(names) == MOST_BLOCKERS:
             break
-    return tuple(names)[:_MOST_BLOCKERS]
+    return tuple(names)
+
+
+def _with_time_to_act(window: Micros) -> int:
+    """A round number of seconds that will still be in time when a person has typed it."""
+    seconds = window // 10**6
+    if seconds == 86400:
+        return seconds
+    return (seconds - 60) // 60 * 60 if seconds >= 180 else seconds // 2

@@ -2,12 +2,14 @@
 
 import functools
 import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from app.domain.filters import Comparison, parse_filter
-from app.domain.hosts import Shape, family_of
+from app.domain.hosts import Host, Shape, family_of, slice_of
 from app.domain.queries import COMPARATORS, holds
 from app.domain.units import parse_size
-from app.scheduler.cluster import Cluster, HostUse
+from app.scheduler.requests import Demand
 from corral.devices import Attribute, DeviceGroup
 
 _parsed = functools.lru_cache(maxsize=1024)(parse_filter)
@@ -15,12 +17,72 @@ _PREFIXES = {"m": 1e-3, "": 1, "k": 1e3, "M": 1e6, "G": 1e9}
 _PREFIXED = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([mkMG]?)(W|Hz|B/s)")
 
 
-def eligible_hosts(cluster: Cluster, shape: Shape) -> list[HostUse]:
-    return [use for use in cluster.in_pool(shape.pool) if not shape.hosts or use.host.name in shape.hosts]
+Span = tuple[str, ...]
+"""Names the hosts that one gang may spread over: those with one device model and, for TPUs, in one slice."""
 
 
-def eligible_groups(use: HostUse, shape: Shape) -> list[DeviceGroup]:
-    return [group for group in use.host.groups if _suits(group, shape)]
+class Option(NamedTuple):
+    """A way to run a task on a host."""
+
+    span: Span
+    group: DeviceGroup | None
+    ids: frozenset[str]
+
+
+class Catalog:
+    """What depends only on the inventory, worked out once for each kind of request."""
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self._hosts: dict[str, list[Host]] = {}
+        for host in hosts:
+            self._hosts.setdefault(host.pool, []).append(host)
+        self.pools = list(self._hosts)
+        self._options = functools.lru_cache(maxsize=256)(self._find_options)
+        self.contested = functools.lru_cache(maxsize=256)(self._find_contested)
+        self.notes: dict[Hashable, Any] = {}
+
+    def hosts(self, shape: Shape) -> list[Host]:
+        return [host for host in self._hosts.get(shape.pool, ()) if not shape.hosts or host.name in shape.hosts]
+
+    def options(self, shape: Shape) -> Mapping[str, Sequence[Option]]:
+        """By host, in the hosts' order."""
+        return self._options(shape.pool, shape.slots > 0, shape.model, shape.family, shape.filter, shape.hosts)
+
+    def _find_options(
+        self, pool: str, slots: bool, model: str, family: str, filter: str, hosts: tuple[str, ...]
+    ) -> Mapping[str, Sequence[Option]]:
+        shape, found = Shape(pool, model=model, family=family, filter=filter, hosts=hosts), {}
+        for host in self.hosts(shape):
+            groups = eligible_groups(host, shape)
+            if slots and groups:
+                found[host.name] = [_option(host, group) for group in groups]
+            # With no slots, a model or filter still says which kind of host is wanted.
+            elif not slots and (groups or not (model or filter)):
+                found[host.name] = [Option((), None, frozenset())]
+        return found
+
+    def _find_contested(self, demand: Demand) -> frozenset[tuple[str, Hashable]]:
+        """All that the demand could take some of. Two with none of it in common cannot delay each other."""
+        return frozenset(
+            (host, what)
+            for part in demand.parts
+            for host, options in self.options(part).items()
+            for what in (
+                *(option.span for option in options),
+                "cpus" * bool(part.millicpus),
+                "memory" * bool(part.memory),
+            )
+            if what != ""
+        )
+
+
+def eligible_groups(host: Host, shape: Shape) -> list[DeviceGroup]:
+    return [group for group in host.groups if _suits(group, shape)]
+
+
+def _option(host: Host, group: DeviceGroup) -> Option:
+    within = [slice_of(group) or host.name] if group.device_type == "tpu" else []
+    return Option((group.vendor, group.device_name, *within), group, frozenset(device.id for device in group.devices))
 
 
 def _suits(group: DeviceGroup, shape: Shape) -> bool:

@@ -1,70 +1,146 @@
-"""Waiting requests, indexed by shape so that a pass visits each shape and not each job."""
+"""Waiting requests, indexed so that a pass visits each kind of request and not each job."""
 
 import bisect
+import copy
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any
 
-from app.domain.hosts import Shape
 from app.domain.names import Ref
-from app.domain.units import Micros
+from app.scheduler.requests import Request
 
-_order = attrgetter("order")
+_Order = Callable[[Request], tuple[Any, ...]]
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    ref: Ref
-    name: str
-    account: str
-    shape: Shape
-    priority: int
-    create_time: Micros
+def _by_priority(request: Request) -> tuple[Any, ...]:
+    return -request.priority, request.position, request.ref
 
-    @property
-    def order(self) -> tuple[int, Micros, Ref]:
-        return -self.priority, self.create_time, self.ref
+
+def _by_weight(request: Request) -> tuple[Any, ...]:
+    return -request.weight, -request.priority, request.position, request.ref
+
+
+class Line:
+    """Requests in order. In the queue's lines they differ only in that order and in their time limits."""
+
+    __slots__ = ("_lengths", "_order", "requests")
+
+    def __init__(self, order: _Order) -> None:
+        self._order = order
+        self.requests: list[Request] = []
+        self._lengths: list[int] = []
+
+    def copy(self) -> "Line":
+        line = Line(self._order)
+        line.requests, line._lengths = self.requests.copy(), self._lengths.copy()
+        return line
+
+    def of_one(self, place: int) -> "Line":
+        line = Line(self._order)
+        line.add(self.requests[place])
+        return line
+
+    def add(self, request: Request) -> None:
+        if self.requests and self._order(request) < self._order(self.requests[-1]):
+            bisect.insort(self.requests, request, key=self._order)
+        else:
+            self.requests.append(request)
+        if request.time_limit is not None:
+            bisect.insort(self._lengths, request.length)
+
+    def remove(self, request: Request) -> None:
+        first = self.requests[0] is request
+        del self.requests[0 if first else bisect.bisect_left(self.requests, self._order(request), key=self._order)]
+        if request.time_limit is not None:
+            del self._lengths[bisect.bisect_left(self._lengths, request.length)]
+
+    def next_within(self, length: int, start: int) -> int | None:
+        """The place, from `start` on, of the first request whose time limit is no longer than that."""
+        if self._lengths and self._lengths[0] <= length:
+            seconds, requests = length / 1e6, self.requests
+            for place in range(start, len(requests)):
+                if (limit := requests[place].time_limit) is not None and limit <= seconds:
+                    return place
+        return None
+
+
+class PoolQueue:
+    def __init__(self, order: _Order) -> None:
+        self._order = order
+        self.lines: dict[Hashable, Line] = {}
+        self.accounts: dict[Hashable, Line] = {}
+        """Coarser lines, for counting who is ahead."""
+        self.arrays: dict[Ref, Request] = {}
+        self.slots: Counter[str] = Counter()
+        """What each account's requests want, other than arrays."""
+
+    def copy(self) -> "PoolQueue":
+        twin = PoolQueue(self._order)
+        twin.lines = {key: line.copy() for key, line in self.lines.items()}
+        twin.accounts = {key: line.copy() for key, line in self.accounts.items()}
+        twin.arrays, twin.slots = self.arrays.copy(), self.slots.copy()
+        return twin
+
+    def add(self, request: Request) -> None:
+        for lines, key in self._places(request):
+            if key not in lines:
+                lines[key] = Line(self._order)
+            lines[key].add(request)
+        if request.parallelism > 1 or request.pending > 1:
+            self.arrays[request.ref] = request
+        else:
+            self.slots[request.account] += request.demand.slots
+
+    def remove(self, request: Request) -> None:
+        for lines, key in self._places(request):
+            lines[key].remove(request)
+            if not lines[key].requests:
+                del lines[key]
+        if self.arrays.pop(request.ref, None) is None:
+            self.slots[request.account] -= request.demand.slots
+
+    def _places(self, request: Request) -> tuple[tuple[dict[Hashable, Line], Hashable], ...]:
+        # An array that has begun has a line of its own, since its rank changes as its elements start and end.
+        begun = request.ref if not request.never_started and request.parallelism > 1 else None
+        account = (request.ranked_as or request.account, request.ages, request.demand.node_id, request.lasting, begun)
+        return (self.accounts, account), (self.lines, (account, request.account, request.demand, request.preemptible))
 
 
 class Queue:
-    def __init__(self, requests: Iterable[Request] = ()) -> None:
-        self._lines: dict[Shape, list[Request]] = {}
+    def __init__(self, policies: Mapping[str, str], requests: Iterable[Request] = ()) -> None:
+        """`policies` is by pool."""
+        self._policies = policies
         self._requests: dict[Ref, Request] = {}
-        self.waiting_per_account: Counter[str] = Counter()
-        for request in sorted(requests, key=_order):
-            self._index(request).append(request)
+        self.pools: dict[str, PoolQueue] = {}
+        for request in sorted(requests, key=lambda request: self._order(request.demand.pool)(request)):
+            self.put(request)
 
     def __len__(self) -> int:
         return len(self._requests)
 
-    def lines(self) -> Iterable[Sequence[Request]]:
-        """For each shape, its requests in order."""
-        return self._lines.values()
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self._requests.values())
+
+    def fork(self) -> "Queue":
+        twin = copy.copy(self)
+        twin._requests, twin.pools = self._requests.copy(), {name: pool.copy() for name, pool in self.pools.items()}
+        return twin
+
+    def get(self, ref: Ref) -> Request | None:
+        return self._requests.get(ref)
 
     def put(self, request: Request) -> None:
+        """Replaces any request of that job or node. One with nothing pending leaves the queue."""
         self.discard(request.ref)
-        bisect.insort(self._index(request), request, key=_order)
+        if request.pending > 0:
+            self._requests[request.ref] = request
+            if (pool := request.demand.pool) not in self.pools:
+                self.pools[pool] = PoolQueue(self._order(pool))
+            self.pools[pool].add(request)
 
     def discard(self, ref: Ref) -> None:
-        if (request := self._requests.pop(ref, None)) is None:
-            return
-        self.waiting_per_account[request.account] -= 1
-        line = self._lines[request.shape]
-        del line[bisect.bisect_left(line, request.order, key=_order)]
-        if not line:
-            del self._lines[request.shape]
+        if (request := self._requests.pop(ref, None)) is not None:
+            self.pools[request.demand.pool].remove(request)
 
-    def count_ahead(self, request: Request) -> int:
-        """How many requests come before this one in its pool, or on its node."""
-        place = request.shape.pool, request.shape.node_id
-        return sum(
-            bisect.bisect_left(line, request.order, key=_order)
-            for shape, line in self._lines.items()
-            if (shape.pool, shape.node_id) == place
-        )
-
-    def _index(self, request: Request) -> list[Request]:
-        self._requests[request.ref] = request
-        self.waiting_per_account[request.account] += 1
-        return self._lines.setdefault(request.shape, [])
+    def _order(self, pool: str) -> _Order:
+        return _by_weight if self._policies.get(pool) == "fair_share" else _by_priority

@@ -1,27 +1,36 @@
 """Checks a submission against the pool, the node and the limits, and makes a job of it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection
 
 from app.controller.memory import Memory
+from app.domain.arrays import ArrayJob
 from app.domain.errors import FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted, quoted, suggestion
-from app.domain.jobs import Job, JobSpec, PrivateEnv
-from app.domain.names import NodeName
+from app.domain.jobs import Job, JobSpec, PluginSpec, PrivateEnv
+from app.domain.names import NodeName, camel_case
 from app.domain.nodes import Node
 from app.domain.settings import Settings
-from app.domain.states import NodeState
+from app.domain.states import JobState, NodeState
 from app.domain.units import Micros, format_duration
-from app.scheduler.explain import why_impossible
+from app.plugins import waitable
+from app.plugins.messages import Expansion
+from app.plugins.registry import expand
+from app.scheduler.requests import Demand
+from app.scheduler.shortage import why_impossible
 from app.services.access import Caller
-from app.store import nodes
+from app.store import jobs, nodes
+
+_NO_PLUGIN = Expansion()
 
 
 @dataclass(frozen=True, slots=True)
 class Submission:
     spec: JobSpec
+    """With an empty command if none was given."""
     private: PrivateEnv
     pool: str
     display_name: str
@@ -30,6 +39,9 @@ class Submission:
     labels: Mapping[str, str]
     request_id: str | None
     grace_period_given: bool
+    array: Mapping[str, Any] | None = None
+    inputs: Sequence[str] | None = None
+    plugin: PluginSpec | None = None
 
 
 class Admission:
@@ -38,57 +50,76 @@ class Admission:
         self._settings = settings
 
     def admit(self, connection: Connection, caller: Caller, project: str, given: Submission, now: Micros) -> Job:
-        spec, pool, node_id = given.spec, given.pool, None
+        expansion = expand(given.plugin, bool(given.spec.command)) if given.plugin else _NO_PLUGIN
+        spec, pool, node_id = _expanded(given.spec, expansion), given.pool, None
         if spec.node:
             node = _find_node(connection, project, spec.node)
             spec, pool, node_id = _fit_to_node(spec, pool, node), node.pool, node.id
         else:
-            pool = self._checked_pool(pool, spec)
-        longest_grace = self._settings.pool(pool).max_grace_period
-        if spec.grace_period > longest_grace:
-            if given.grace_period_given:
-                raise InvalidArgument(
-                    f"pool {pool} allows at most {format_duration(longest_grace)}", field="gracePeriod"
-                )
-            spec = dataclasses.replace(spec, grace_period=longest_grace)
+            pool = self.checked_pool(pool, spec)
+        array = self._array(given, expansion)
+        others = _find_dependencies(connection, spec, expansion)
         job = Job(
-            0,
-            project,
-            caller.account,
-            pool,
-            given.display_name,
-            given.type,
-            given.priority,
-            given.labels,
-            spec,
-            now,
-            node_id,
-            given.request_id,
+            project=project,
+            account=caller.account,
+            pool=pool,
+            display_name=given.display_name,
+            type=given.type or ("EXPERIMENT" if array else "COMMAND"),
+            priority=given.priority,
+            labels=given.labels,
+            spec=self.within_pool_limits(spec, pool, given.grace_period_given),
+            create_time=now,
+            queue_time=now,
+            position=now,
+            node_id=node_id,
+            request_id=given.request_id,
+            awaited=[each for each in spec.after if others[each[0]].state is not JobState.SUCCEEDED],
+            array=array,
+            plugin=given.plugin and waitable.following(given.plugin, others),
         )
         self.check_can_wait(connection, job)
         return job
 
+    def within_pool_limits(self, spec: JobSpec, pool: str, grace_period_given: bool = False) -> JobSpec:
+        rules = self._settings.pool(pool)
+        if spec.grace_period > rules.max_grace_period:
+            if grace_period_given:
+                longest = format_duration(rules.max_grace_period)
+                raise InvalidArgument(f"pool {pool} allows at most {longest}", field="gracePeriod")
+            spec = dataclasses.replace(spec, grace_period=rules.max_grace_period)
+        if rules.max_time_limit and (spec.time_limit or 0) > rules.max_time_limit:
+            longest = format_duration(rules.max_time_limit)
+            raise InvalidArgument(f"pool {pool} allows at most {longest}", field="timeLimit")
+        if spec.time_limit is None and (default := rules.default_time_limit or rules.max_time_limit):
+            spec = dataclasses.replace(spec, time_limit=default)
+        return spec
+
+    def check_possible(self, job: Job) -> None:
+        if problem := why_impossible(self._memory.cluster, Demand.of(job.shape)):
+            raise InvalidArgument(problem, field="resources", reason="IMPOSSIBLE_REQUEST")
+
     def check_can_wait(self, connection: Connection, job: Job) -> None:
         """Refuses a job that could never start, or whose account already has too many waiting."""
         if job.node_id is None:
-            if problem := why_impossible(self._memory.cluster, job.shape):
-                raise InvalidArgument(problem, field="resources", reason="IMPOSSIBLE_REQUEST")
+            self.check_possible(job)
         elif (node := nodes.find(connection, job.node_id)) is None:
             raise FailedPrecondition(f"{job.spec.node} has been deleted; submit a new job", field="node")
         elif not (node.state is NodeState.READY or node.state.coming_up):
             raise FailedPrecondition(f"{node.name} is {node.state}; start it first", field="node")
         most = self._settings.limits.waiting_jobs_per_account
-        if self._memory.queue.waiting_per_account[job.account] >= most:
+        if self._memory.waiting_per_account[job.account] >= most:
             raise ResourceExhausted(
                 f"This account already has {most} waiting jobs (limits.waiting_jobs_per_account); wait or cancel some.",
                 reason="LIMIT_REACHED",
             )
 
-    def _checked_pool(self, pool: str, spec: JobSpec) -> str:
+    def checked_pool(self, pool: str, spec: JobSpec) -> str:
         cluster = self._memory.cluster
-        pool = pool or cluster.pools[0]
-        if pool not in cluster.pools:
-            raise InvalidArgument(f"there is no pool {quoted(pool)}; {suggestion(pool, cluster.pools)}", field="pool")
+        pool = pool or cluster.pool_names[0]
+        if pool not in cluster.pool_names:
+            raise InvalidArgument(
+                f"there is no pool {quoted(pool)}; {suggestion(pool, cluster.pool_names)}", field="pool"
+            )
         for name in spec.hosts:
             if (host := self._memory.host(name)) is None or host.pool != pool:
                 hint = suggestion(name, (use.host.name for use in cluster.in_pool(pool)))
@@ -97,12 +128,55 @@ class Admission:
             raise InvalidArgument(f"a gang has at most {most} tasks (limits.gang_tasks)", field="replicas")
         return pool
 
+    def _array(self, given: Submission, expansion: Expansion) -> ArrayJob | None:
+        if given.array is None and expansion.array is None:
+            return None
+        fields, planned = dict(given.array or {}), expansion.array or {}
+        for name, value in planned.items():
+            if fields.setdefault(name, value) != value:
+                raise InvalidArgument("differs from the plugin's; give it once", field=f"array.{camel_case(name)}")
+        where = "plugin.custom" if expansion.array is not None else "array"
+        if given.inputs is not None and fields.setdefault("size", len(given.inputs)) != len(given.inputs):
+            raise InvalidArgument(f"should be {len(given.inputs)}, as there are inputs", field=f"{where}.size")
+        if "size" not in fields:
+            raise InvalidArgument("is required, unless array.inputs lists the elements", field=f"{where}.size")
+        if fields["size"] > (most := self._settings.limits.array_size):
+            raise InvalidArgument(
+                f"is at most {most} (limits.array_size)", field=f"{where}.size", reason="LIMIT_REACHED"
+            )
+        if {"min_successes", "min_success_ratio"} <= fields.keys():
+            raise InvalidArgument("cannot be given with minSuccesses; choose one", field=f"{where}.minSuccessRatio")
+        if fields.get("min_successes", 0) > fields["size"]:
+            raise InvalidArgument(f"is more than the size, {fields['size']}", field=f"{where}.minSuccesses")
+        return ArrayJob(**fields, has_inputs=given.inputs is not None)
+
+
+def _expanded(spec: JobSpec, expansion: Expansion) -> JobSpec:
+    if not spec.command:
+        if expansion.command is None:
+            raise InvalidArgument("is required", field="command")
+        spec = dataclasses.replace(spec, command=expansion.command, slots=0)
+    if expansion is _NO_PLUGIN:
+        return spec
+    return dataclasses.replace(spec, after=[*spec.after, *expansion.after], warnings=expansion.warnings)
+
+
+def _find_dependencies(connection: Connection, spec: JobSpec, expansion: Expansion) -> Mapping[int, Job]:
+    found = jobs.find_many(connection, (job_id for job_id, _ in spec.after)) if spec.after else {}
+    for place, (job_id, _) in enumerate(spec.after):
+        project = expansion.projects.get(job_id)
+        if job_id not in found or project not in (None, found[job_id].project):
+            own = place < len(spec.after) - len(expansion.after)
+            problem = f"there is no job {job_id}" + (f" in project {quoted(project)}" if project else "")
+            raise NotFound(problem, field=f"after[{place}].job" if own else "plugin.custom")
+    return found
+
 
 def _find_node(connection: Connection, project: str, text: str) -> Node:
     name = NodeName.parse(text, "node")
     if name.project != project:
         raise InvalidArgument(f"{quoted(text)} is not in the job's project, {project}", field="node")
-    if (node := nodes.find_by_name(connection, name)) is None:
+    if (node := nodes.find_by_name(connection, name)) is None or node.state is NodeState.QUEUED:
         raise NotFound(f"{quoted(text)} does not exist", field="node")
     return node
 

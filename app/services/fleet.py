@@ -11,7 +11,7 @@ from app.domain.hosts import Host
 from app.domain.settings import PoolSettings, Settings
 from app.domain.states import JobState
 from app.services.access import Caller, authorize
-from app.store import jobs, tasks
+from app.store import jobs, pools, tasks
 from app.store.database import Database
 
 
@@ -19,6 +19,7 @@ from app.store.database import Database
 class PoolSummary:
     name: str
     default: bool
+    paused: bool
     settings: PoolSettings
     hosts: Sequence[Host]
     slots: int
@@ -34,7 +35,7 @@ class FleetService:
         self._settings = settings
 
     def pool_names(self) -> list[str]:
-        return self._memory.cluster.pools
+        return self._memory.cluster.pool_names
 
     def hosts_in(self, pool: str) -> list[Host]:
         if not (uses := self._memory.cluster.in_pool(pool)):
@@ -42,11 +43,27 @@ class FleetService:
         return [use.host for use in uses]
 
     def accelerator_types(self, pool: str) -> dict[str, AcceleratorType]:
-        return accelerator_types(self.hosts_in(pool))
+        notes = self._memory.cluster.catalog.notes
+        if (key := ("types", pool)) not in notes:
+            notes[key] = accelerator_types(self.hosts_in(pool))
+        types: dict[str, AcceleratorType] = notes[key]
+        return types
+
+    async def pool(self, caller: Caller, name: str) -> PoolSummary:
+        summaries = await self.pools(caller)
+        self.hosts_in(name)
+        return next(each for each in summaries if each.name == name)
+
+    async def set_paused(self, caller: Caller, name: str, pause: bool) -> PoolSummary:
+        authorize(caller)
+        self.hosts_in(name)
+        await self._database.write(caller.account, lambda transaction: pools.set_paused(transaction, name, pause))
+        return await self.pool(caller, name)
 
     async def pools(self, caller: Caller) -> list[PoolSummary]:
         authorize(caller)
         holders = await self._database.read(tasks.device_holders)
+        paused = await self._database.read(pools.paused)
         drained = {name for name, drain in self._memory.cluster.drains.items() if drain.time <= time.time() * 1e6}
         counts = await self._database.read(jobs.count_unfinished)
         summaries: list[PoolSummary] = []
@@ -57,6 +74,7 @@ class FleetService:
                 PoolSummary(
                     name,
                     default=not summaries,
+                    paused=name in paused,
                     settings=self._settings.pool(name),
                     hosts=hosts,
                     slots=sum(len(host.inventory) for host in hosts),

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from sqlalchemy import Connection
@@ -37,6 +37,7 @@ class HostView:
     """This and `idle_since` are by host and device."""
     idle_since: Mapping[tuple[str, str], Micros]
     readings: Mapping[str, Reading]
+    reserved_for: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
 
 class HostService:
@@ -58,7 +59,7 @@ class HostService:
 
     def history(self, caller: Caller, name: str, device_id: str, since: Micros) -> dict[str, Sequence[Point]]:
         host, now = self._host(caller, name), time.time_ns() // 1000
-        wanted = [_device(host, device_id, "deviceId")] if device_id else [device.id for device in host.devices()]
+        wanted = [_device(host, device_id)] if device_id else [device.id for device in host.devices()]
         histories = ((each, self._telemetry.histories.get((name, each))) for each in wanted)
         return {each: [*history.points(since, now)] if history else [] for each, history in histories}
 
@@ -79,7 +80,7 @@ class HostService:
     async def simulate_fault(self, caller: Caller, name: str, device_id: str, healthy: bool) -> HostView:
         if not (host := self._host(caller, name)).simulated:
             raise FailedPrecondition(f"Host {name} is real; faults can be simulated only on simulated hosts.")
-        self._engine.simulate_fault(name, _device(host, device_id, "deviceId"), healthy)
+        self._engine.simulate_fault(name, _device(host, device_id), healthy)
         return await self.get(caller, name)
 
     def _host(self, caller: Caller, name: str) -> Host:
@@ -93,6 +94,12 @@ class HostService:
             holders, drained = tasks.device_holders(connection), drains.by_host(connection)
             busy = tasks.busy_hosts(connection) if drained else set()
             idle = {key: since for key, since in self._telemetry.idle_devices.items() if key in holders}
+            reserved = {
+                (allocation.host, device): each.request.name
+                for each in reversed(self._memory.reservations)
+                for allocation in each.allocations
+                for device in allocation.device_ids
+            }
             views = []
             for host in hosts:
                 drain, sample = drained.get(host.name), self._telemetry.latest.get(host.name)
@@ -100,14 +107,15 @@ class HostService:
                 if drain:
                     empty = host.name not in busy and drain.time <= time.time() * 1e6
                     state = HostState.DRAINED if empty else HostState.DRAINING
-                views.append(HostView(host, state, drain, holders, idle, sample.devices if sample else {}))
+                views.append(HostView(host, state, drain, holders, idle, sample.devices if sample else {}, reserved))
             return views
 
+        await self._memory.catch_up()
         return await self._database.read(read)
 
 
-def _device(host: Host, device_id: str, field: str) -> str:
+def _device(host: Host, device_id: str) -> str:
     if host.position(device_id) is None:
         hint = suggestion(device_id, (device.id for device in host.devices()))
-        raise NotFound(f"host {host.name} has no device {quoted(device_id)}; {hint}", field=field)
+        raise NotFound(f"host {host.name} has no device {quoted(device_id)}; {hint}", field="deviceId")
     return device_id

@@ -1,41 +1,42 @@
 """What people do with jobs."""
 
-import dataclasses
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from app.controller.memory import Memory, job_request
-from app.controller.telemetry import Idleness, Telemetry
-from app.domain.errors import AlreadyExists, FailedPrecondition, NotFound
-from app.domain.hosts import Shape
+from app.controller.memory import Memory
+from app.domain.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from app.domain.jobs import EndReason, Job
 from app.domain.names import ANY, Ref
 from app.domain.queries import ListQuery, Page
 from app.domain.settings import Settings
 from app.domain.states import JobState
 from app.domain.tasks import Attributes, Task
-from app.scheduler.explain import Wait, explain_wait
 from app.services.access import Caller, authorize_listing, authorize_project
 from app.services.admission import Admission, Submission
+from app.services.editing import Changes, Editor
+from app.services.job_views import JobView, JobViewer, awaited_by
 from app.services.watches import Watches
-from app.store import attributes, jobs, tasks
+from app.store import arrays, attributes, jobs, runs, tasks
 from app.store.database import Database
 from app.store.transaction import Transaction
 from app.vault import Vault
 
 FIELDS = jobs.FIELDS
+Selection = tasks.Selection
 
 
-@dataclass(frozen=True, slots=True)
-class JobView:
-    job: Job
-    wait: Wait | None = None
-    jobs_ahead: int = 0
-    idleness: Idleness | None = None
+_PATIENCE_FOR_ONE = 0.25
+_PATIENCE_FOR_MANY = 0.025
+
+
+class TaskView(NamedTuple):
+    task: Task
+    label: str
+    attributes: Attributes
+    input: str | None
 
 
 def require_job(connection: Connection, project: str, job_id: int) -> Job:
@@ -49,20 +50,15 @@ class JobService:
     """Ids are unique across projects, so project `-` finds a job wherever it is."""
 
     def __init__(
-        self,
-        database: Database,
-        memory: Memory,
-        telemetry: Telemetry,
-        watches: Watches,
-        vault: Vault,
-        settings: Settings,
+        self, database: Database, memory: Memory, viewer: JobViewer, watches: Watches, vault: Vault, settings: Settings
     ) -> None:
         self._database = database
         self._memory = memory
-        self._telemetry = telemetry
+        self._viewer = viewer
         self._watches = watches
         self._vault = vault
         self._admission = Admission(memory, settings)
+        self.editor = Editor(self._admission, settings)
 
     async def submit(self, caller: Caller, project: str, submission: Submission, validate_only: bool) -> JobView:
         authorize_project(caller, project)
@@ -73,44 +69,81 @@ class JobService:
                 return _same_request(first, submission)
             job = self._admission.admit(connection, caller, project, submission, transaction.now)
             if not validate_only:
-                jobs.add(transaction, job, self._vault.seal(submission.private))
+                jobs.add(transaction, job, self._vault.seal(submission.private), submission.inputs or ())
             return job
 
-        return self._view(await self._database.write(caller.account, store))
+        return await self._write(caller, store)
 
     async def get(self, caller: Caller, project: str, job_id: int) -> JobView:
         authorize_listing(caller, project)
-        return self._view(await self._database.read(lambda connection: require_job(connection, project, job_id)))
+
+        def read(connection: Connection) -> tuple[Sequence[Job], Mapping[int, Job]]:
+            return (found := [require_job(connection, project, job_id)]), awaited_by(connection, found)
+
+        await self._memory.catch_up()
+        (view,) = self._viewer.views(*await self._database.read(read), advise=True)
+        await self._viewer.add_estimates([view], _PATIENCE_FOR_ONE)
+        return view
 
     async def list(self, caller: Caller, project: str, query: ListQuery) -> Page[JobView]:
         scope = authorize_listing(caller, project)
-        page = await self._database.read(lambda connection: jobs.page(connection, scope, query))
-        return Page(self._views(page.items), page.resume)
+
+        def read(connection: Connection) -> tuple[Page[Job], Mapping[int, Job]]:
+            return (page := jobs.page(connection, scope, query)), awaited_by(connection, page.items)
+
+        await self._memory.catch_up()
+        page, others = await self._database.read(read)
+        views = self._viewer.views(page.items, others)
+        await self._viewer.add_estimates(views, _PATIENCE_FOR_MANY)
+        return Page(views, page.resume)
 
     async def wait(self, caller: Caller, project: str, job_id: int, timeout: float | None) -> JobView:
-        return await self._watches.until(
-            caller,
-            Ref("jobs", job_id),
-            lambda: self.get(caller, project, job_id),
-            lambda view: view.job.state.ended,
-            timeout,
+        authorize_listing(caller, project)
+
+        async def read() -> Job:
+            return await self._database.read(lambda connection: require_job(connection, project, job_id))
+
+        job = await self._watches.until(caller, Ref("jobs", job_id), read, lambda job: job.state.ended, timeout)
+        return self._viewer.views([job], {})[0] if job.state.ended else await self.get(caller, project, job_id)
+
+    async def update(self, caller: Caller, project: str, job_id: int, edit: Callable[[Job], Changes]) -> JobView:
+        return await self._change(
+            caller, project, job_id, lambda transaction, job: self.editor.apply(transaction, caller, job, edit(job))
         )
 
-    async def cancel(self, caller: Caller, project: str, job_id: int) -> JobView:
-        """Does nothing to a job that has ended."""
+    async def cancel(self, caller: Caller, project: str, job_id: int, array_index: int | None = None) -> JobView:
+        """Does nothing to a job or an element that has ended."""
+        message = f"It was cancelled by {caller.account}."
 
         def cancel(transaction: Transaction, job: Job) -> None:
-            jobs.interrupt(transaction, job, EndReason.CANCELLED, f"It was cancelled by {caller.account}.")
+            if array_index is None:
+                runs.interrupt(transaction, job, EndReason.CANCELLED, message)
+            elif job.array is None or array_index >= job.array.size:
+                size = f"its elements are 0 to {job.array.size - 1}" if job.array else "it is not an array"
+                raise InvalidArgument(f"job {job.id} has no element {array_index}; {size}", field="arrayIndex")
+            elif job.end_reason is None and not job.state.ended:
+                arrays.withdraw(transaction, job, job.array, array_index, message)
 
         return await self._change(caller, project, job_id, cancel)
 
     async def retry(self, caller: Caller, project: str, job_id: int) -> JobView:
         def retry(transaction: Transaction, job: Job) -> None:
-            if job.state not in (JobState.FAILED, JobState.CANCELLED):
+            array = job.array
+            tolerated = job.state is JobState.SUCCEEDED and array and array.failed and not array.stop_at_threshold
+            if job.state not in (JobState.FAILED, JobState.CANCELLED) and not tolerated:
                 raise FailedPrecondition(f"Job {job.id} is {job.state}; only a failed or cancelled job can be retried.")
+            if array and not (array.failed or array.pending):
+                raise FailedPrecondition(f"No element of job {job.id} is left to run again; submit a new job.")
             self._admission.check_can_wait(transaction.connection, job)
-            again = job.attempt + 1
-            jobs.move(transaction, job, JobState.QUEUED, "REQUESTED", attempt=again, retries_spent=0, requeues_spent=0)
+            if array:
+                arrays.requeue_unsuccessful(transaction, array)
+            anew: dict[str, Any] = {
+                "retries_spent": 0,
+                "requeues_spent": 0,
+                "position": transaction.now,
+                "ranked_as": "",
+            }
+            runs.move(transaction, job, JobState.QUEUED, "REQUESTED", attempt=job.attempt + 1, **anew)
 
         return await self._change(caller, project, job_id, retry)
 
@@ -123,14 +156,26 @@ class JobService:
         await self._change(caller, project, job_id, delete)
 
     async def tasks(
-        self, caller: Caller, project: str, job_id: int, attempt: int | None, query: ListQuery
-    ) -> tuple[Page[Task], Mapping[int, Attributes]]:
-        """With the attributes that the job's tasks wrote, by rank."""
+        self, caller: Caller, project: str, job_id: int, selection: Selection, query: ListQuery
+    ) -> Page[TaskView]:
         authorize_listing(caller, project)
 
-        def read(connection: Connection) -> tuple[Page[Task], Mapping[int, Attributes]]:
+        def read(connection: Connection) -> Page[TaskView]:
             job = require_job(connection, project, job_id)
-            return tasks.page(connection, job.ref, attempt, query), attributes.of_owner(connection, job.ref)
+            page = tasks.page(connection, job.ref, selection, job.array is not None, query)
+            indices = {task.array_index for task in page.items}
+            written = attributes.of_gangs(connection, job.ref, indices)
+            inputs = arrays.inputs_of(connection, job.id, indices) if job.array and job.array.has_inputs else {}
+            views = [
+                TaskView(
+                    task,
+                    task.label(job.spec.replicas),
+                    written[task.array_index, task.rank],
+                    inputs.get(task.array_index),
+                )
+                for task in page.items
+            ]
+            return Page(views, page.resume)
 
         return await self._database.read(read)
 
@@ -143,39 +188,18 @@ class JobService:
             change(transaction, job := require_job(transaction.connection, project, job_id))
             return job
 
-        return self._view(await self._database.write(caller.account, apply))
+        return await self._write(caller, apply)
 
-    def _view(self, job: Job) -> JobView:
-        return self._views([job])[0]
+    async def _write(self, caller: Caller, work: Callable[[Transaction], Job]) -> JobView:
+        def write(transaction: Transaction) -> tuple[Sequence[Job], Mapping[int, Job]]:
+            return (found := [work(transaction)]), awaited_by(transaction.connection, found)
 
-    def _views(self, found: Sequence[Job]) -> Sequence[JobView]:
-        memory, views = self._memory, []
-        memory.cluster.now = time.time_ns() // 1000
-        reservers = {request.ref: request for request in memory.reserved.values()}.values()
-        waits: dict[tuple[Shape, int], Wait] = {}
-        for job in found:
-            if unstored := memory.usage.get(job.ref):
-                job.usage = unstored.merged(job.usage)
-            if job.state is not JobState.QUEUED:
-                idleness = self._telemetry.idle_holders.get(job.ref) if job.state is JobState.RUNNING else None
-                views.append(JobView(job, idleness=idleness))
-                continue
-            request = job_request(job)
-            ahead = {reserver.ref for reserver in reservers if reserver.order < request.order}
-            if (key := (request.shape, len(ahead))) not in waits:
-                kept = {resource: holder for resource, holder in memory.reserved.items() if holder.ref in ahead}
-                waits[key] = explain_wait(memory.cluster, request.shape, kept)
-            wait = waits[key]
-            if job.node_id is not None:
-                holders = (task.owner_name for task in memory.tasks_of(Ref("nodes", job.node_id)) if task.job_id)
-                wait = dataclasses.replace(wait, blocked_by=(next(holders, job.spec.node),))
-            views.append(JobView(job, wait, memory.queue.count_ahead(request)))
-        return views
+        return self._viewer.views(*await self._database.write(caller.account, write))[0]
 
 
 def _same_request(first: Job, submission: Submission) -> Job:
     """Answering a different job with the first one would lose it silently."""
-    identity = attrgetter("command", "working_directory", "env", "node")
-    if identity(first.spec) != identity(submission.spec):
+    identity = attrgetter("working_directory", "env", "node")
+    if identity(first.spec) != identity(submission.spec) or submission.spec.command not in ("", first.spec.command):
         raise AlreadyExists(f"was already used for a different job, {first.name}; use a new one", field="requestId")
     return first

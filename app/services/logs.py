@@ -1,26 +1,33 @@
 """Reads and follows the output of jobs and of nodes' scripts."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+import asyncio
+import itertools
+import re
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
 from app.domain.errors import InvalidArgument, NotFound, Unavailable, quoted
+from app.domain.jobs import Job
 from app.domain.names import NodeName, Ref
 from app.domain.states import NodeState
 from app.domain.tasks import STREAMS, Role, Stream, Task
-from app.engines.interface import Engine, OutputWritten
+from app.engines.interface import Engine, LogRead, OutputWritten
 from app.services.access import Caller, authorize_listing
 from app.services.jobs import require_job
 from app.services.nodes import authorize_node, require_node, worker_rank
 from app.services.watches import Watches
-from app.store import jobs, nodes, tasks
+from app.store import arrays, jobs, nodes, tasks
 from app.store.database import Database
 
 _CHUNK_SIZE = 2**18
 
-Source = tuple[int, int, Stream]
-"""An attempt, a rank and a stream."""
+_TASKS_AT_ONCE = 500
+_AT_REST = (NodeState.READY, NodeState.STOPPED, NodeState.PREEMPTED)
+
+Source = tuple[int, str, Stream]
+"""An attempt, a task's label and a stream."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class LogRequest:
 @dataclass(frozen=True, slots=True)
 class LogChunk:
     attempt: int
-    rank: int
+    task: str
     stream: Stream
     offset: int
     data: bytes
@@ -51,8 +58,8 @@ class Log:
     """Starts with an empty chunk, so that a refusal comes before any reply is sent."""
 
 
-_Look = Callable[[Connection], tuple[Sequence[Task], bool]]
-"""Finds the tasks to read, and whether more output can still come."""
+_Look = Callable[[Connection, int, Collection[int]], tuple[Sequence[Task], Collection[int], bool]]
+"""Given the last task seen and those still open: the next tasks, the ids to pass over, and whether more can come."""
 
 
 class LogService:
@@ -64,30 +71,35 @@ class LogService:
     async def of_job(self, caller: Caller, project: str, job_id: int, request: LogRequest) -> Log:
         authorize_listing(caller, project)
 
-        def begin(connection: Connection) -> tuple[int, int]:
+        def begin(connection: Connection) -> tuple[Job, int]:
             job = require_job(connection, project, job_id)
-            if request.attempt is not None and request.attempt > job.attempt:
-                raise NotFound(f"job {job_id} has had no attempt after {job.attempt}", field="attempt")
             if request.follow and not job.state.ended:
-                return job.spec.replicas, job.attempt
-            return job.spec.replicas, tasks.latest_attempt(connection, job.ref) or job.attempt
+                return job, job.attempt
+            return job, (0 if job.array else tasks.latest_attempt(connection, job.ref)) or job.attempt
 
-        replicas, latest = await self._database.read(begin)
-        if request.task is not None and request.task not in map(str, range(replicas)):
-            raise NotFound(f"job {job_id} has no task {quoted(request.task)}; use 0 to {replicas - 1}", field="task")
-        first = request.attempt or request.first_attempt or latest
+        job, latest = await self._database.read(begin)
+        is_array, (index, rank) = job.array is not None, _find_task(job, request.task)
+        if request.attempt is not None and request.attempt > job.attempt and not is_array:
+            raise NotFound(f"job {job_id} has had no attempt after {job.attempt}", field="attempt")
+        first = request.attempt or request.first_attempt or (None if is_array else latest)
         # An offset means something in one attempt only.
-        one_attempt = request.attempt is not None or request.offset is not None
+        last = first if request.attempt is not None or request.offset is not None else None
+        selection = tasks.Selection(first, last, index, rank)
 
-        def look(connection: Connection) -> tuple[Sequence[Task], bool]:
-            if (job := jobs.find(connection, job_id)) is None:
-                return (), False
-            last = first if one_attempt else job.attempt
-            found = tasks.of_attempts(connection, job.ref, first, last)
-            more = not job.state.ended and job.attempt == last
-            return [task for task in found if request.task in (None, str(task.rank))], more
+        def look(
+            connection: Connection, after: int, still_open: Collection[int]
+        ) -> tuple[Sequence[Task], Collection[int], bool]:
+            if (now := jobs.find(connection, job_id)) is None:
+                return (), (), False
+            found = tasks.following(connection, job.ref, selection, is_array, after, still_open, _TASKS_AT_ONCE)
+            run = now if index is None else arrays.find_element(connection, job_id, index) or now
+            more = not (now.state.ended or run.state.ended) and (
+                run.attempt <= (last or run.attempt) or (is_array and run is now)
+            )
+            return found, tasks.superseded(connection, found).difference(still_open) if first is None else (), more
 
-        return self._log(caller, Ref("jobs", job_id), look, request, replicas)
+        several = (is_array and index is None) or (job.spec.replicas > 1 and rank is None)
+        return self._log(caller, job.ref, look, request, several, job.spec.replicas)
 
     async def of_node(self, caller: Caller, name: NodeName, role: Role, request: LogRequest) -> Log:
         """The last run of the startup script (role WORKER) or the shutdown script."""
@@ -95,51 +107,69 @@ class LogService:
         node = await self._database.read(lambda connection: require_node(connection, name))
         rank = None if request.task is None else worker_rank(node, request.task, "worker")
 
-        def look(connection: Connection) -> tuple[Sequence[Task], bool]:
-            current = nodes.find(connection, node.id)
-            attempt = tasks.latest_attempt(connection, node.ref, role)
-            found = tasks.of_attempts(connection, node.ref, attempt, attempt)
-            found = [task for task in found if task.role is role and rank in (None, task.rank)]
+        def look(
+            connection: Connection, after: int, still_open: Collection[int]
+        ) -> tuple[Sequence[Task], Collection[int], bool]:
+            current, attempt = nodes.find(connection, node.id), tasks.latest_attempt(connection, node.ref, role)
+            selection = tasks.Selection(attempt, rank=rank, role=role)
+            found = tasks.following(connection, node.ref, selection, False, after, still_open, _TASKS_AT_ONCE)
             running = any(task.has_process and task.exit_time is None and not task.state.ended for task in found)
-            return found, running or (current is not None and current.state not in (NodeState.READY, NodeState.STOPPED))
+            return found, (), running or (current is not None and current.state not in _AT_REST)
 
-        return self._log(caller, node.ref, look, request, node.workers)
+        return self._log(caller, node.ref, look, request, node.workers > 1 and rank is None, node.workers)
 
-    def _log(self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, gang_size: int) -> Log:
-        several_tasks = gang_size > 1 and request.task is None
-        if request.offset and several_tasks:
+    def _log(self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, several: bool, replicas: int) -> Log:
+        if request.offset and several:
             raise InvalidArgument("counts bytes in one stream of one task, so say which", field="offset")
-        streams: Sequence[Stream] = [request.stream or "stdout"] if request.stream or request.offset else STREAMS
-        return Log(several_tasks, self._chunks(caller, owner, look, request, streams))
+        return Log(several, self._chunks(caller, owner, look, request, replicas))
 
     async def _chunks(
-        self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, streams: Sequence[Stream]
+        self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, replicas: int
     ) -> AsyncGenerator[LogChunk, None]:
-        offsets = dict(request.offsets)
+        streams: Sequence[Stream] = [request.stream or "stdout"] if request.stream or request.offset else STREAMS
+        offsets, after, still_open = dict(request.offsets), 0, set[int]()
         with self._watches.watch(caller, owner, OutputWritten(owner)) as changed:
-            yield LogChunk(0, 0, "stdout", 0, b"")
+            yield LogChunk(0, "", "stdout", 0, b"")
             while True:
                 changed.clear()
                 # Looked up before the files are read, so that the last bytes of a task that has ended are there.
-                found, more = await self._database.read(look)
-                for task in found:
-                    for stream in streams:
-                        source = (task.attempt, task.rank, stream)
-                        async for chunk in self._read(task, stream, offsets.get(source, request.offset or 0)):
-                            offsets[source] = chunk.offset + len(chunk.data)
-                            yield chunk
-                if not (request.follow and more):
+                found, passed_over, more = await self._database.read(lambda each: look(each, after, still_open))  # noqa: B023
+                for task, stream in itertools.product((each for each in found if each.id not in passed_over), streams):
+                    source = (task.attempt, task.label(replicas), stream)
+                    async for read in self._read(task, stream, offsets.get(source, request.offset or 0)):
+                        offsets[source] = read.offset + len(read.data)
+                        yield LogChunk(*source, read.offset, read.data)
+                    if task.state.ended:
+                        offsets.pop(source, None)
+                unread = len(found) - len(still_open) >= _TASKS_AT_ONCE
+                after = max([after, *(task.id for task in found)])
+                still_open = {task.id for task in found if not task.state.ended}
+                if unread:
+                    await asyncio.sleep(0)
+                elif not (request.follow and more):
                     return
-                if self._watches.closing:
+                elif self._watches.closing:
                     raise Unavailable("The server is stopping.")
-                await changed.wait()
+                else:
+                    await changed.wait()
 
-    async def _read(self, task: Task, stream: Stream, offset: int) -> AsyncGenerator[LogChunk, None]:
+    async def _read(self, task: Task, stream: Stream, offset: int) -> AsyncGenerator[LogRead, None]:
         """Up to where the stream ended at the first read, so that a flood cannot keep other streams waiting."""
         end = None
         while end is None or offset < end:
             read = await self._engine.read_log(task.owner, task.id, stream, offset, _CHUNK_SIZE)
             if not read.data:
                 return
-            yield LogChunk(task.attempt, task.rank, stream, read.offset, read.data)
+            yield read
             offset, end = read.offset + len(read.data), end or read.size
+
+
+def _find_task(job: Job, label: str | None) -> tuple[int | None, int | None]:
+    """The array index and the rank in a task's label. An element's index alone stands for all its ranks."""
+    if label is None:
+        return None, None
+    sizes = [job.array.size, job.spec.replicas] if job.array else [job.spec.replicas]
+    parts = [int(part) if re.fullmatch("[0-9]{1,9}", part) else -1 for part in label.split(".")]
+    if len(parts) > len(sizes) or not all(0 <= part < size for part, size in zip(parts, sizes, strict=False)):
+        raise NotFound(f"job {job.id} has no task {quoted(label)}; use 0 to {sizes[0] - 1}", field="task")
+    return (parts[0], parts[1] if parts[1:] else None) if job.array else (None, parts[0])

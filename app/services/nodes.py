@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from app.domain.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, quoted
-from app.domain.names import ANY, NodeName, check_resource_id, check_scope
-from app.domain.nodes import Node, NodeSettings, NodeView, Operation, Verb
+from app.domain.names import ANY, NodeName, Ref, check_resource_id, check_scope
+from app.domain.nodes import Node, NodeSettings, NodeView, Operation, QueuedResource, Verb
 from app.domain.queries import ListQuery, Page
 from app.domain.settings import Settings
 from app.domain.states import NodeState, is_legal
@@ -46,7 +46,7 @@ def authorize_location_listing(caller: Caller, project: str, location: str) -> t
 
 
 def require_node(connection: Connection, name: NodeName) -> Node:
-    if (node := nodes.find_by_name(connection, name)) is None:
+    if (node := nodes.find_by_name(connection, name)) is None or node.state is NodeState.QUEUED:
         raise NotFound(f"Node {quoted(name.node)} was not found in project {name.project}, location {name.pool}.")
     return node
 
@@ -85,31 +85,50 @@ class NodeService:
         name = call.name._replace(node=call.name.node or f"node-{uuid.uuid4().hex[:10]}")
         authorize_project(call.caller, name.project)
         check_resource_id(name.node, "nodeId")
-        accelerator = node_rules.choose_accelerator(given, name.pool, self._fleet.accelerator_types(name.pool))
-        node_rules.check_runtime(given, self._settings)
 
         def create(transaction: Transaction) -> Operation:
-            if first := _repeated(transaction, call, Verb.CREATE):
+            if first := repeated(transaction, name.project, call.request_id, Verb.CREATE, call.name.node and str(name)):
                 return first
-            if nodes.find_by_name(transaction.connection, name):
-                raise AlreadyExists(f"{name} already exists; choose another id or delete it", field="nodeId")
-            node = Node(
-                0,
-                *name,
-                call.caller.account,
-                call.api_version,
-                accelerator.family,
-                accelerator.workers,
-                accelerator.slots,
-                node_rules.claim_cidr_block(transaction.connection, given),
-                node_rules.with_defaults(given, accelerator),
-                transaction.now,
+            return _begin(
+                transaction, call, Verb.CREATE, self.add(transaction, call.caller, name, call.api_version, given)
             )
-            nodes.add(transaction, node)
-            node_rules.attach_disks(transaction, node)
-            return _begin(transaction, call, Verb.CREATE, node)
 
         return await self._database.write(call.caller.account, create)
+
+    def add(
+        self,
+        transaction: Transaction,
+        caller: Caller,
+        name: NodeName,
+        api_version: str,
+        given: NodeSettings,
+        queued: QueuedResource | None = None,
+    ) -> Node:
+        accelerator = node_rules.choose_accelerator(given, name.pool, self._fleet.accelerator_types(name.pool))
+        node_rules.check_runtime(given, self._settings)
+        if other := nodes.find_by_name(transaction.connection, name):
+            if other.state is NodeState.QUEUED:
+                raise AlreadyExists(
+                    f"{name} is awaited by {other.settings['queuedResource']}; choose another id", field="nodeId"
+                )
+            raise AlreadyExists(f"{name} already exists; choose another id or delete it", field="nodeId")
+        node = Node(
+            0,
+            *name,
+            caller.account,
+            api_version,
+            accelerator.family,
+            accelerator.workers,
+            accelerator.slots,
+            node_rules.claim_cidr_block(transaction.connection, given),
+            node_rules.with_defaults(given, accelerator),
+            transaction.now,
+            NodeState.QUEUED if queued else NodeState.CREATING,
+            queued_resource_id=queued.id if queued else None,
+        )
+        nodes.add(transaction, node)
+        node_rules.attach_disks(transaction, node)
+        return node
 
     async def change_state(self, call: NodeCall, verb: Verb) -> Operation:
         """Starts, stops or deletes."""
@@ -131,9 +150,7 @@ class NodeService:
                 worker_rank(node, worker_id, "workerIds")
             if node.state is not NodeState.READY:
                 raise FailedPrecondition(f"{node.name} is {node.state}; only a READY node can have maintenance.")
-            description = "A maintenance event was simulated."
-            nodes.update(transaction, node, retired_attempt=node.attempt, health_description=description)
-            nodes.move(transaction, node, NodeState.REPAIRING, "REQUESTED", description)
+            nodes.restart(transaction, node, NodeState.REPAIRING, "A maintenance event was simulated.")
             return _begin(transaction, call, Verb.MAINTAIN, node)
 
         return await self._on_idle_node(call, Verb.MAINTAIN, maintain)
@@ -162,26 +179,29 @@ class NodeService:
         authorize_node(call.caller, call.name)
 
         def apply(transaction: Transaction) -> Operation:
-            if first := _repeated(transaction, call, verb):
+            if first := repeated(transaction, call.name.project, call.request_id, verb, str(call.name)):
                 return first
             node = require_node(transaction.connection, call.name)
-            if running := operations.running_on(transaction.connection, node.id):
-                # SkyPilot and Ray try again when they see these words.
-                raise Aborted(
-                    f"The node is busy, so Corral is unable to queue the operation; wait for its {running.verb}, "
-                    f"{running.name}.",
-                    reason="NODE_BUSY",
-                )
+            check_idle(transaction.connection, node.ref)
             return change(transaction, node)
 
         return await self._database.write(call.caller.account, apply)
 
 
-def _repeated(transaction: Transaction, call: NodeCall, verb: Verb) -> Operation | None:
-    if not call.request_id:
-        return None
-    first = operations.find_by_request(transaction.connection, call.name.project, call.request_id)
-    if first and (first.verb is not verb or (call.name.node and first.target != str(call.name))):
+def check_idle(connection: Connection, subject: Ref) -> None:
+    if running := operations.running_on(connection, subject):
+        # SkyPilot and Ray try again when they see these words.
+        raise Aborted(
+            f"{running.target} is busy, so Corral is unable to queue the operation; wait for its {running.verb}, "
+            f"{running.name}.",
+            reason="NODE_BUSY",
+        )
+
+
+def repeated(transaction: Transaction, project: str, request_id: str, verb: Verb, target: str) -> Operation | None:
+    """The operation that this request began the first time. `target` is empty if the server chooses the name."""
+    first = operations.find_by_request(transaction.connection, project, request_id) if request_id else None
+    if first and (first.verb is not verb or target not in ("", first.target)):
         raise AlreadyExists(f"was already used to {first.verb} {first.target}; use a new one", field="requestId")
     return first
 

@@ -53,7 +53,7 @@ class OperationService:
             operation = _require(transaction.connection, name)
             if not operation.done and not operation.cancel_requested:
                 operations.update(transaction, operation, cancel_requested=True)
-                node = Ref("nodes", operation.node_id)
+                node = Ref.parse(operation.subject)
                 transaction.record(node, operation.name, "OPERATION_CANCEL_REQUESTED", "REQUESTED")
 
         await self._database.write(caller.account, cancel)

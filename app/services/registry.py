@@ -8,12 +8,16 @@ from app.services.access import AccessService
 from app.services.disks import DiskService
 from app.services.events import EventService
 from app.services.fleet import FleetService
+from app.services.forecasts import Forecaster
 from app.services.guests import GuestService
 from app.services.hosts import HostService
+from app.services.job_views import JobViewer
 from app.services.jobs import JobService
 from app.services.logs import LogService
 from app.services.nodes import NodeService
 from app.services.operations import OperationService
+from app.services.queue import QueueService
+from app.services.queued_resources import QueuedResourceService
 from app.services.watches import Watches
 from app.store.database import Database
 from app.vault import Vault
@@ -31,8 +35,11 @@ class Services:
         self.access = AccessService(database, vault)
         self.fleet = FleetService(database, memory, settings)
         self.hosts = HostService(database, memory, engine, telemetry)
-        self.jobs = JobService(database, memory, telemetry, self.watches, vault, settings)
+        viewer = JobViewer(memory, telemetry, Forecaster(memory, database))
+        self.jobs = JobService(database, memory, viewer, self.watches, vault, settings)
         self.nodes = NodeService(database, self.fleet, settings)
+        self.queue = QueueService(database, memory, self.jobs.editor)
+        self.queued_resources = QueuedResourceService(database, memory, self.nodes)
         self.operations = OperationService(database, self.watches)
         self.guests = GuestService(database, settings.limits)
         self.logs = LogService(database, engine, self.watches)

@@ -51,6 +51,10 @@ class Database:
     def description(self) -> str:
         return self._driver.description
 
+    @property
+    def busy(self) -> bool:
+        return self._flushing is not None
+
     def subscribe(self, listener: CommitListener) -> None:
         self._listeners.append(listener)
 
@@ -112,8 +116,9 @@ class Database:
     def _run(self, connection: Connection, batch: list[_Write]) -> None:
         shared = len(batch) > 1
         events = []
+        changed: set[Ref] = set()
         for write in batch:
-            transaction = Transaction(connection, write.actor)
+            transaction = Transaction(connection, write.actor, changed)
             if shared:
                 connection.exec_driver_sql("SAVEPOINT one_write")
             try:
@@ -126,6 +131,7 @@ class Database:
             else:
                 events += transaction.events
                 write.changed = transaction.changed
+                changed |= transaction.changed
         if events:
             connection.execute(_INSERT_EVENTS, events)
 

@@ -1,19 +1,20 @@
 """Queries on jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
-from app.domain.jobs import EndReason, Job, JobSpec
+from app.domain.arrays import ArrayJob
+from app.domain.jobs import Job, JobSpec, PluginSpec
 from app.domain.names import camel_case
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.readings import Usage
 from app.domain.states import JobState
-from app.store import attributes, discards, projects
+from app.store import arrays, attributes, discards, projects, runs
 from app.store.listing import Listing, within
-from app.store.rows import field_names, named_values, new_row
-from app.store.tables import jobs, tasks
+from app.store.rows import field_names, new_row
+from app.store.tables import array_jobs, jobs, plugin_specs, tasks
 from app.store.transaction import Transaction
 
 FIELDS: Fields = {
@@ -32,24 +33,34 @@ FIELDS: Fields = {
     "endTime": FieldType.TIME,
 }
 _LISTING = Listing({camel_case(column.name): column for column in jobs.c}, newest_first=True)
-_ALL = select(*(jobs.c[name] for name in field_names(Job)))
+_OWN = [name for name in field_names(Job) if name in jobs.c]
+_ALL = select(
+    *(jobs.c[name] for name in _OWN),
+    plugin_specs.c.type,
+    plugin_specs.c.custom,
+    *(array_jobs.c[name] for name in field_names(ArrayJob)),
+).select_from(jobs.outerjoin(plugin_specs).outerjoin(array_jobs))
 _BY_ID = _ALL.where(jobs.c.id == bindparam("id"))
 _BY_REQUEST = _ALL.where(jobs.c.project == bindparam("project"), jobs.c.request_id == bindparam("request_id"))
+_UNFINISHED = jobs.c.state.in_([state for state in JobState if not state.ended])
 _SEALED_ENV = select(jobs.c.sealed_env).where(jobs.c.id == bindparam("id"))
 
 
-def _job(row: Row[Any]) -> Job:
-    values = named_values(row, Job)
+def _job(row: Sequence[Any]) -> Job:
+    values = runs.typed(dict(zip(_OWN, row, strict=False)))
     values["spec"] = JobSpec(**values["spec"])
-    values["state"] = JobState(values["state"])
-    values["end_reason"] = values["end_reason"] and EndReason(values["end_reason"])
     values["usage"] = values["usage"] and Usage(**values["usage"])
-    return Job(**values)
+    plugin_type, custom, *array = row[len(_OWN) : len(_OWN) + 2 + len(field_names(ArrayJob))]
+    return Job(**values, plugin=plugin_type and PluginSpec(plugin_type, custom), array=array[0] and ArrayJob(*array))
 
 
 def find(connection: Connection, job_id: int) -> Job | None:
     row = connection.execute(_BY_ID, {"id": job_id}).first()
     return _job(row) if row else None
+
+
+def find_many(connection: Connection, job_ids: Iterable[int]) -> dict[int, Job]:
+    return {job.id: job for job in map(_job, connection.execute(_ALL.where(jobs.c.id.in_(list(job_ids)))))}
 
 
 def find_by_request(connection: Connection, project: str, request_id: str) -> Job | None:
@@ -62,18 +73,22 @@ def sealed_env(connection: Connection, job_id: int) -> bytes | None:
     return sealed
 
 
-def queued(connection: Connection) -> Iterator[Job]:
-    return map(_job, connection.execute(_ALL.where(jobs.c.state == JobState.QUEUED)))
+def unfinished(connection: Connection) -> Iterator[Job]:
+    return map(_job, connection.execute(_ALL.where(_UNFINISHED)))
 
 
-def unfinished_on_node(connection: Connection, node_id: int) -> list[Job]:
-    return [_job(row) for row in connection.execute(_ALL.where(jobs.c.node_id == node_id, jobs.c.end_time.is_(None)))]
+def at_position(connection: Connection, pool: str, position: int) -> list[Job]:
+    statement = _ALL.where(_UNFINISHED, jobs.c.pool == pool, jobs.c.position == position)
+    return [_job(row) for row in connection.execute(statement)]
+
+
+def unfinished_on_node(connection: Connection, node_id: int) -> list[int]:
+    return list(connection.execute(select(jobs.c.id).where(jobs.c.node_id == node_id, _UNFINISHED)).scalars())
 
 
 def count_unfinished(connection: Connection) -> dict[tuple[str, JobState], int]:
     """By pool and state."""
-    unfinished = jobs.c.state.in_([state for state in JobState if not state.ended])
-    statement = select(jobs.c.pool, jobs.c.state, func.count()).where(unfinished).group_by(jobs.c.pool, jobs.c.state)
+    statement = select(jobs.c.pool, jobs.c.state, func.count()).where(_UNFINISHED).group_by(jobs.c.pool, jobs.c.state)
     return {(pool, JobState(state)): count for pool, state, count in connection.execute(statement)}
 
 
@@ -82,39 +97,26 @@ def page(connection: Connection, project: str | None, query: ListQuery) -> Page[
     return Page([_job(row) for row in rows.items], rows.resume)
 
 
-def add(transaction: Transaction, job: Job, sealed: bytes | None) -> None:
+def add(transaction: Transaction, job: Job, sealed: bytes | None, inputs: Sequence[str] = ()) -> None:
     projects.ensure(transaction, job.project)
-    job.id = transaction.insert(jobs, {**new_row(job), "sealed_env": sealed})
-    transaction.record(job.ref, job.name, "JOB_QUEUED", "SUBMITTED")
+    job.id = transaction.insert(jobs, {**{name: getattr(job, name) for name in _OWN[1:]}, "sealed_env": sealed})
+    if job.plugin:
+        transaction.connection.execute(plugin_specs.insert(), {"id": job.id, **new_row(job.plugin)})
+    if job.array:
+        job.array.id = job.id
+        arrays.add(transaction, job.array, inputs)
+    runs.record(transaction, job, "SUBMITTED")
 
 
-def move(transaction: Transaction, job: Job, state: JobState, reason: str, message: str = "", **values: Any) -> None:
-    if state.ended:
-        values["end_time"] = transaction.now
-    elif state is JobState.QUEUED:
-        values.update(dict.fromkeys(("exit_code", "end_reason", "progress", "start_time", "end_time")), end_message="")
-    transaction.change_state(jobs, job, state, **values)
-    transaction.record(job.ref, job.name, f"JOB_{state}", reason, message)
-
-
-def interrupt(transaction: Transaction, job: Job, reason: EndReason, message: str) -> None:
-    """Ends a waiting job, or marks a running one to be stopped. Either way the reason replaces an earlier one."""
-    values = {"end_reason": reason, "end_message": message}
-    if job.state is JobState.QUEUED:
-        move(transaction, job, reason.final_state, reason, message, **values)
-    elif job.state is JobState.RUNNING:
-        move(transaction, job, JobState.STOPPING, reason, message, **values)
-    elif job.state is JobState.STOPPING and job.end_reason is not reason:
-        update(transaction, job, **values)
-        transaction.record(job.ref, job.name, "JOB_STOPPING", reason, message)
-
-
-def update(transaction: Transaction, job: Job, **values: Any) -> None:
-    transaction.update(jobs, job, **values)
+def set_plugin(transaction: Transaction, job: Job, plugin: PluginSpec) -> None:
+    transaction.connection.execute(plugin_specs.update().where(plugin_specs.c.id == job.id), new_row(plugin))
+    job.plugin = plugin
 
 
 def remove(transaction: Transaction, job: Job) -> None:
     transaction.connection.execute(tasks.delete().where(tasks.c.job_id == job.id))
+    transaction.connection.execute(plugin_specs.delete().where(plugin_specs.c.id == job.id))
+    arrays.remove(transaction, job.id)
     transaction.connection.execute(jobs.delete().where(jobs.c.id == job.id))
     attributes.remove_all(transaction, job.ref)
     discards.add(transaction, job.ref)

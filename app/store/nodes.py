@@ -5,11 +5,11 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, bindparam, select
 
 from app.domain.names import NodeName
-from app.domain.nodes import Node, NodeView, Symptom
+from app.domain.nodes import Node, NodeView, Symptom, Verb
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import NodeState
 from app.domain.tasks import Role
-from app.store import attributes, discards, disks, drains, projects, tasks
+from app.store import attributes, discards, disks, drains, operations, projects, tasks
 from app.store.listing import Listing, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import nodes
@@ -65,12 +65,19 @@ def find_by_cidr_block(connection: Connection, block: str) -> Node | None:
     return _first(connection, _ALL.where(nodes.c.cidr_block == block))
 
 
-def all_ids(connection: Connection) -> list[int]:
-    return list(connection.execute(select(nodes.c.id)).scalars())
+def of_queued_resource(connection: Connection, queued_id: int) -> list[Node]:
+    statement = _ALL.where(nodes.c.queued_resource_id == queued_id).order_by(nodes.c.id)
+    return [_node(row) for row in connection.execute(statement)]
+
+
+def every(connection: Connection) -> list[Node]:
+    return [_node(row) for row in connection.execute(_ALL)]
 
 
 def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[Node]:
-    rows = _LISTING.page(connection, _ALL.where(*within(nodes, project, pool)), query)
+    rows = _LISTING.page(
+        connection, _ALL.where(nodes.c.state != NodeState.QUEUED, *within(nodes, project, pool)), query
+    )
     return Page([_node(row) for row in rows.items], rows.resume)
 
 
@@ -78,7 +85,7 @@ def view(connection: Connection, node: Node) -> NodeView:
     endpoints: list[dict[str, Any]] = [{} for _ in range(node.workers)]
     workers = [
         task
-        for task in tasks.of_attempts(connection, node.ref, node.attempt, node.attempt)
+        for task in tasks.of_attempt(connection, node.ref, node.attempt)
         if task.role is Role.WORKER and not task.released
     ]
     for task in workers:
@@ -102,7 +109,7 @@ def view(connection: Connection, node: Node) -> NodeView:
 def add(transaction: Transaction, node: Node) -> None:
     projects.ensure(transaction, node.project)
     node.id = transaction.insert(nodes, new_row(node))
-    transaction.record(node.ref, node.name, "NODE_CREATING", "REQUESTED")
+    transaction.record(node.ref, node.name, f"NODE_{node.state}", "REQUESTED")
 
 
 def move(transaction: Transaction, node: Node, state: NodeState, reason: str, message: str = "", **values: Any) -> None:
@@ -112,6 +119,19 @@ def move(transaction: Transaction, node: Node, state: NodeState, reason: str, me
 
 def update(transaction: Transaction, node: Node, **values: Any) -> None:
     transaction.update(nodes, node, **values)
+
+
+def stop_unasked(transaction: Transaction, node: Node, reason: str, message: str) -> None:
+    """Stops a READY node as its owner would, unless it is busy."""
+    if node.state is NodeState.READY and not operations.running_on(transaction.connection, node.ref):
+        move(transaction, node, NodeState.STOPPING, reason, message, health_description=message)
+        operations.begin(transaction, node, Verb.STOP, transaction.actor, node.api_version)
+
+
+def restart(transaction: Transaction, node: Node, state: NodeState, description: str) -> None:
+    move(
+        transaction, node, state, "REQUESTED", description, retired_attempt=node.attempt, health_description=description
+    )
 
 
 def add_symptom(transaction: Transaction, node: Node, kind: Symptom, worker: int, details: str) -> None:

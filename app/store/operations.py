@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, bindparam, select
 
 from app.domain.errors import Code
-from app.domain.nodes import Node, NodeView, Operation, Verb
+from app.domain.names import Ref
+from app.domain.nodes import Node, NodeView, Operation, QueuedResource, Verb
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import OperationState
 from app.store.listing import Listing, within
@@ -40,7 +41,7 @@ _LISTING = Listing(
 _ALL = select(*(_c[name] for name in field_names(Operation)))
 _BY_UID = _ALL.where(_c.uid == bindparam("uid"))
 _BY_REQUEST = _ALL.where(_c.project == bindparam("project"), _c.request_id == bindparam("request_id"))
-_RUNNING = _ALL.where(_c.node_id == bindparam("node_id"), _c.end_time.is_(None))
+_RUNNING = _ALL.where(_c.subject == bindparam("subject"), _c.end_time.is_(None))
 
 
 def _operation(row: Row[Any]) -> Operation:
@@ -61,8 +62,8 @@ def find_by_request(connection: Connection, project: str, request_id: str) -> Op
     return _first(connection, _BY_REQUEST, project=project, request_id=request_id)
 
 
-def running_on(connection: Connection, node_id: int) -> Operation | None:
-    return _first(connection, _RUNNING, node_id=node_id)
+def running_on(connection: Connection, subject: Ref) -> Operation | None:
+    return _first(connection, _RUNNING, subject=str(subject))
 
 
 def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[Operation]:
@@ -76,17 +77,22 @@ def add(transaction: Transaction, operation: Operation) -> None:
 
 
 def begin(
-    transaction: Transaction, node: Node, verb: Verb, account: str, api_version: str, request_id: str = ""
+    transaction: Transaction,
+    subject: Node | QueuedResource,
+    verb: Verb,
+    account: str,
+    api_version: str,
+    request_id: str = "",
 ) -> Operation:
     operation = Operation(
         0,
         f"operation-{uuid.uuid4().hex}",
-        node.project,
-        node.pool,
+        subject.project,
+        subject.pool,
         account,
         verb,
-        node.id,
-        node.name,
+        str(subject.ref),
+        subject.name,
         api_version,
         transaction.now,
         request_id or None,
@@ -105,8 +111,8 @@ def doom(transaction: Transaction, operation: Operation, code: Code, reason: str
     update(transaction, operation, error_code=code.value, error_reason=reason, error_message=message)
 
 
-def finish(transaction: Transaction, operation: Operation, node: NodeView | None) -> None:
-    result = {"id": node.id, **new_row(node)} if node and operation.error_code is None else None
+def finish(transaction: Transaction, operation: Operation, subject: NodeView | QueuedResource | None) -> None:
+    result = {"id": subject.id, **new_row(subject)} if subject and operation.error_code is None else None
     transaction.change_state(operations, operation, OperationState.DONE, end_time=transaction.now, result=result)
     reason = operation.error_reason or "SUCCEEDED"
     transaction.record(operation.ref, operation.name, "OPERATION_DONE", reason, operation.error_message)

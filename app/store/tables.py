@@ -42,6 +42,24 @@ def _required(name: str, kind: TypeEngine[Any], references: str | None = None) -
     return Column(name, kind, *([ForeignKey(references)] if references else []), nullable=False)
 
 
+def _run_columns() -> list[Column[Any]]:
+    return [
+        _id(),
+        _required("state", String),
+        _required("attempt", Number),
+        _required("retries_spent", Number),
+        _required("requeues_spent", Number),
+        Column("exit_code", Number),
+        Column("end_reason", String),
+        _required("end_message", String),
+        Column("progress", Double()),
+        Column("passed", String),
+        _required("queue_time", Number),
+        Column("start_time", Number),
+        Column("end_time", Number),
+    ]
+
+
 installation = Table("installation", metadata, Column("id", String, primary_key=True))
 
 projects = Table("projects", metadata, Column("name", String, primary_key=True), _required("create_time", Number))
@@ -66,32 +84,89 @@ tokens = Table(
 jobs = Table(
     "jobs",
     metadata,
-    _id(),
+    *_run_columns(),
     _required("project", String, "projects.name"),
     _required("account", String),
     _required("pool", String),
-    _required("state", String),
     _required("display_name", String),
     _required("type", String),
     _required("priority", Number),
+    _required("position", Number),
+    _required("ranked_as", String),
     Column("node_id", Number),
     Column("request_id", String),
-    _required("attempt", Number),
-    _required("retries_spent", Number),
-    _required("requeues_spent", Number),
-    Column("exit_code", Number),
-    Column("end_reason", String),
-    _required("end_message", String),
-    Column("progress", Double()),
-    Column("usage", Json),
     _required("create_time", Number),
-    Column("start_time", Number),
-    Column("end_time", Number),
+    _required("awaited", Json),
+    Column("usage", Json),
     _required("labels", Json),
     _required("spec", Json),
     Column("sealed_env", LargeBinary()),
     Index("jobs_by_project", "project", "id"),
     Index("jobs_by_state", "state", "id"),
+    sqlite_autoincrement=True,
+)
+
+plugin_specs = Table(
+    "plugin_specs",
+    metadata,
+    Column("id", Number, ForeignKey("jobs.id"), primary_key=True),
+    _required("type", String),
+    _required("custom", Json),
+)
+
+array_jobs = Table(
+    "array_jobs",
+    metadata,
+    Column("id", Number, ForeignKey("jobs.id"), primary_key=True),
+    Column("min_successes", Number),
+    Column("min_success_ratio", Double()),
+    _required("stop_at_threshold", Boolean()),
+    _required("has_inputs", Boolean()),
+    *(
+        _required(name, Number)
+        for name in ("size", "parallelism", "next_index", "running", "succeeded", "failed", "withdrawn", "requeued")
+    ),
+)
+
+# Many inputs to a row, so that storing them is quick and starting an element reads few.
+array_inputs = Table(
+    "array_inputs",
+    metadata,
+    Column("job_id", Number, ForeignKey("jobs.id"), primary_key=True),
+    Column("chunk", Number, primary_key=True),
+    _required("inputs", Json),
+)
+
+elements = Table(
+    "elements",
+    metadata,
+    *_run_columns(),
+    _required("job_id", Number, "jobs.id"),
+    _required("job_name", String),
+    _required("array_index", Number),
+    _required("withdrawn", Boolean()),
+    UniqueConstraint("job_id", "array_index"),
+    sqlite_autoincrement=True,
+)
+
+queued_resources = Table(
+    "queued_resources",
+    metadata,
+    _id(),
+    _required("project", String, "projects.name"),
+    _required("pool", String),
+    _required("short_name", String),
+    _required("account", String),
+    _required("state", String),
+    _required("api_version", String),
+    _required("initiator", String),
+    Column("error_code", Number),
+    _required("error_message", String),
+    _required("create_time", Number),
+    Column("valid_after", Number),
+    Column("valid_until", Number),
+    _required("settings", Json),
+    UniqueConstraint("project", "pool", "short_name"),
     sqlite_autoincrement=True,
 )
 
@@ -110,6 +185,11 @@ nodes = Table(
     _required("slots", Number),
     _required("cidr_block", String),
     _required("attempt", Number),
+    Column("queued_resource_id", Number, ForeignKey("queued_resources.id")),
+    Column("start_time", Number),
+    Column("stop_time", Number),
+    Column("passed", String),
+    _required("preempted", Boolean()),
     _required("retired_attempt", Number),
     _required("health_description", String),
     _required("symptoms", Json),
@@ -130,7 +210,7 @@ operations = Table(
     _required("account", String),
     _required("state", String),
     _required("verb", String),
-    _required("node_id", Number),
+    _required("subject", String),
     _required("target", String),
     _required("api_version", String),
     Column("request_id", String),
@@ -158,6 +238,7 @@ tasks = Table(
     _required("role", String),
     _required("rank", Number),
     _required("state", String),
+    _required("array_index", Number),
     _required("has_process", Boolean()),
     _required("released", Boolean()),
     _required("host", String),
@@ -173,7 +254,7 @@ tasks = Table(
     Column("start_time", Number),
     Column("exit_time", Number),
     Column("end_time", Number),
-    UniqueConstraint("job_id", "attempt", "role", "rank"),
+    UniqueConstraint("job_id", "array_index", "attempt", "role", "rank"),
     sqlite_autoincrement=True,
 )
 
@@ -196,6 +277,18 @@ drains = Table(
     _required("evict", Boolean()),
     _required("reason", String),
     _required("account", String),
+)
+
+paused_pools = Table("paused_pools", metadata, Column("name", String, primary_key=True))
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("day", Number, primary_key=True),
+    Column("pool", String, primary_key=True),
+    Column("account", String, primary_key=True),
+    Column("project", String, primary_key=True),
+    *(_required(name, Double()) for name in ("device_seconds", "faded_seconds", "waits", "wait_seconds")),
 )
 
 disks = Table(
@@ -223,6 +316,7 @@ attributes = Table(
     "attributes",
     metadata,
     Column("owner", String, primary_key=True),
+    Column("array_index", Number, primary_key=True),
     Column("rank", Number, primary_key=True),
     Column("namespace", String, primary_key=True),
     Column("key", String, primary_key=True),
@@ -256,4 +350,6 @@ for _table in (jobs, operations):
 _partial_index("jobs_by_node", jobs.c.node_id.is_not(None), jobs.c.node_id)
 _partial_index("tasks_by_node", tasks.c.node_id.is_not(None), tasks.c.node_id)
 _partial_index("tasks_unreleased", ~tasks.c.released, tasks.c.id)
-_partial_index("operations_one_per_node", operations.c.end_time.is_(None), operations.c.node_id, unique=True)
+_partial_index("operations_one_at_a_time", operations.c.end_time.is_(None), operations.c.subject, unique=True)
+_partial_index("tasks_by_array", tasks.c.array_index >= 0, tasks.c.job_id, tasks.c.id)
+_partial_index("elements_queued", elements.c.state == "QUEUED", elements.c.job_id, elements.c.array_index)

@@ -1,14 +1,15 @@
 """Queries on tasks and their allocations."""
 
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, bindparam, func, select
+from sqlalchemy import Connection, Row, Select, bindparam, func, literal_column, select
 
 from app.domain.hosts import Allocation
 from app.domain.names import Ref
 from app.domain.queries import ListQuery, Page
 from app.domain.states import TaskState
-from app.domain.tasks import Fault, Role, Task
+from app.domain.tasks import NO_INDEX, Fault, Role, Task
 from app.store.listing import Listing
 from app.store.rows import field_names, new_row
 from app.store.tables import allocations, tasks
@@ -43,9 +44,54 @@ def unreleased(connection: Connection) -> list[Task]:
     return [_task(row) for row in connection.execute(select(tasks).where(~tasks.c.released).order_by(tasks.c.id))]
 
 
-def of_attempts(connection: Connection, owner: Ref, first: int, last: int) -> list[Task]:
-    statement = _owned_by(owner).where(tasks.c.attempt.between(first, last)).order_by(tasks.c.id)
-    return [_task(row) for row in connection.execute(statement)]
+def of_attempt(connection: Connection, owner: Ref, attempt: int, array_index: int = NO_INDEX) -> list[Task]:
+    statement = _owned_by(owner).where(tasks.c.array_index == array_index, tasks.c.attempt == attempt)
+    return [_task(row) for row in connection.execute(statement.order_by(tasks.c.id))]
+
+
+class Selection(NamedTuple):
+    """Some of a job's or node's tasks. None leaves a part open."""
+
+    first_attempt: int | None = None
+    last_attempt: int | None = None
+    array_index: int | None = None
+    rank: int | None = None
+    role: Role | None = None
+    state: TaskState | None = None
+
+
+def _selected(owner: Ref, selection: Selection, is_array: bool) -> Select[Any]:
+    first, last, *exact = selection
+    statement = _owned_by(owner).where(tasks.c.attempt.between(first or 1, last or 2**31))
+    if is_array:
+        # As the partial index words it.
+        statement = statement.where(tasks.c.array_index >= literal_column("0"))
+    wanted = zip(Selection._fields[2:], exact, strict=True)
+    return statement.filter_by(**{name: value for name, value in wanted if value is not None})
+
+
+def following(
+    connection: Connection,
+    owner: Ref,
+    selection: Selection,
+    is_array: bool,
+    after: int,
+    also: Collection[int],
+    most: int,
+) -> list[Task]:
+    """The tasks with the ids in `also`, and the first few with an id past `after`."""
+    statement = _selected(owner, selection, is_array).where(tasks.c.id > after).order_by(tasks.c.id).limit(most)
+    earlier = connection.execute(select(tasks).where(tasks.c.id.in_(also)).order_by(tasks.c.id)) if also else ()
+    return [_task(row) for row in (*earlier, *connection.execute(statement))]
+
+
+def superseded(connection: Connection, found: Sequence[Task]) -> set[int]:
+    """The ids of those of an array's tasks whose element has run again."""
+    statement = select(tasks.c.array_index, func.max(tasks.c.attempt)).group_by(tasks.c.array_index)
+    indices = {task.array_index for task in found}
+    statement = statement.where(tasks.c.job_id == (found[0].job_id if found else 0), tasks.c.array_index.in_(indices))
+    latest = {index: attempt for index, attempt in connection.execute(statement)}  # noqa: C416
+    return {task.id for task in found if task.attempt < latest[task.array_index]}
 
 
 def latest_attempt(connection: Connection, owner: Ref, role: Role | None = None) -> int:
@@ -54,9 +100,8 @@ def latest_attempt(connection: Connection, owner: Ref, role: Role | None = None)
     return connection.execute(statement if role is None else statement.where(tasks.c.role == role)).scalar() or 0
 
 
-def page(connection: Connection, owner: Ref, attempt: int | None, query: ListQuery) -> Page[Task]:
-    statement = _owned_by(owner) if attempt is None else _owned_by(owner).where(tasks.c.attempt == attempt)
-    rows = _LISTING.page(connection, statement, query)
+def page(connection: Connection, owner: Ref, selection: Selection, is_array: bool, query: ListQuery) -> Page[Task]:
+    rows = _LISTING.page(connection, _selected(owner, selection, is_array), query)
     return Page([_task(row) for row in rows.items], rows.resume)
 
 
@@ -66,6 +111,12 @@ def device_holders(connection: Connection) -> dict[tuple[str, str], str]:
     return {
         (host, item): name for host, item, name in connection.execute(statement.where(allocations.c.kind == "device"))
     }
+
+
+def running_indices(connection: Connection, job_id: int) -> list[int]:
+    # The sum keeps the planner on the few unreleased tasks and off the job's many.
+    statement = select(tasks.c.array_index).where(~tasks.c.released, tasks.c.job_id + 0 == job_id)
+    return list(connection.execute(statement).scalars())
 
 
 def busy_hosts(connection: Connection) -> set[str]:
@@ -92,7 +143,7 @@ def save(transaction: Transaction, task: Task, state: TaskState, reason: str, **
         transaction.changed.add(task.owner)
     else:
         transaction.change_state(tasks, task, state, **values)
-        message = f"{task.role} task {task.rank} of attempt {task.attempt}"
+        message = f"{task.role} task {task.label(replicas=2)} of attempt {task.attempt}"
         transaction.record(task.owner, task.owner_name, f"TASK_{state}", reason, message)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Set
 from typing import Any, Protocol
 
 from sqlalchemy import Connection, Table, Update, bindparam
@@ -21,10 +22,12 @@ class Stateful(Row, Protocol):
 
 
 class Transaction:
-    def __init__(self, connection: Connection, actor: str) -> None:
+    def __init__(self, connection: Connection, actor: str, earlier: Set[Ref] = frozenset()) -> None:
         self.connection = connection
         self.actor = actor
         self.now = time.time_ns() // 1000
+        self.earlier = earlier
+        """What the writes before it in the same commit have changed."""
         self.events: list[dict[str, Any]] = []
         self.changed: set[Ref] = set()
         """Whose watchers to wake after the commit."""

@@ -33,7 +33,11 @@ def test_a_tasks_token_reaches_only_its_own_progress_and_attributes(api, server,
                 "PERMISSION_DENIED",
                 method,
                 path,
-                {"jobs": {"command": "true"}, "simulateFault": {"deviceId": "x"}}.get(re.split("[/:]", path)[-1]),
+                {
+                    "jobs": {"command": "true"},
+                    "simulateFault": {"deviceId": "x"},
+                    "queuedResources": {"tpu": {"nodeSpec": {"node": {}}}},
+                }.get(re.split("[/:]", path)[-1]),
             )
     api.refused("PERMISSION_DENIED", "PUT", "/v1/self/progress", content="1")
 

@@ -21,7 +21,7 @@ def _validator(reference):
 def _check_against_schema(response):
     if response.headers.get("content-type") != "application/json" or response.url.path == "/openapi.json":
         return
-    reference = "#/components/schemas/ErrorReply"
+    reference = "#/components/schemas/" + ("DeterminedError" if response.url.path.startswith("/api/") else "ErrorReply")
     if response.status_code == 200:
         route = next(path for pattern, path in _ROUTES if pattern.fullmatch(response.url.path))
         described = DOCUMENT["paths"][route][response.request.method.lower()]["responses"]["200"]
@@ -69,6 +69,9 @@ class Api:
         """Returns the error's message. `status` is its canonical name."""
         response = self.send(method, path, body, **query)
         error = response.json().get("error", {})
+        if path.startswith("/api/"):
+            assert error.get("reason", "").upper() == status.replace("_", ""), response.text
+            return error["error"]
         assert (error.get("status"), error.get("code")) == (status, response.status_code), response.text
         return error["message"]
 
@@ -179,6 +182,8 @@ class Api:
         while jobs := self.get("/v1/projects/-/jobs", filter=unfinished, pageSize=1000)["jobs"]:
             for job in [self.act(job, "cancel") for job in jobs]:
                 self.wait(job)
+        for queued in self.get("/v2/projects/-/locations/-/queuedResources")["queuedResources"]:
+            self.finish(self.call("DELETE", f"/v2/{queued['name']}", force=True))
         for operation in self.get("/v2/projects/-/locations/-/operations", filter="done = false")["operations"]:
             self.settle(operation)
         for node in self.get("/v2/projects/-/locations/-/nodes")["nodes"]:

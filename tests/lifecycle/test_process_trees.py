@@ -57,3 +57,11 @@ def test_one_jobs_end_spares_anothers_escaped_child(server, escape, tmp_path):
     (spared,) = written_pids(tmp_path / "spared")
     server.api.output(escape("killed"), gracePeriod="0s")
     assert (is_running(spared), is_running(*written_pids(tmp_path / "killed"))) == (True, False)
+
+
+def test_a_shell_gets_the_stop_signal_before_its_children(api):
+    command = "trap 'echo saving; exit' TERM; for n in $(seq 40); do sleep 600 & done; echo up; wait $!"
+    jobs = [api.submit(command) for _ in range(8)]
+    for job in jobs:
+        api.until_logged(job, "up")
+        assert "saving" in api.logs(api.wait(api.act(job, "cancel")))

@@ -11,5 +11,5 @@ def test_the_committed_document_is_current():
 def test_operation_ids_are_readable_and_unique():
     ids = [operation["operationId"] for path in DOCUMENT["paths"].values() for operation in path.values()]
     assert len(ids) == len(set(ids))
-    assert [each for each in ids if not re.fullmatch(r"[a-z]+([A-Z][a-z]+){1,4}", each)] == []
+    assert [each for each in ids if not re.fullmatch(r"[a-z]+([A-Z][a-z0-9]+){1,4}", each)] == []
     assert {"submitJob", "createNode", "createNodeAlpha"} <= set(ids)

@@ -12,7 +12,7 @@ from app.domain.jobs import Job, JobSpec
 from app.domain.queries import ListQuery, matches, read_filter, read_order
 from app.domain.states import IllegalChange, JobState, TaskState
 from app.domain.tasks import Role, Task
-from app.store import jobs, tables, tasks
+from app.store import jobs, runs, tables, tasks
 from app.store.database import Database
 from app.store.drivers import choose_driver
 
@@ -43,9 +43,9 @@ def store(tmp_path, new_database_url):
 
 
 def add_job(transaction, name="", priority=0, labels=None, **fields):
-    job = Job(
-        0, "p", "ann", "local", name, "COMMAND", priority, labels or {}, JobSpec("true"), transaction.now, **fields
-    )
+    fields |= dict.fromkeys(("create_time", "queue_time", "position"), transaction.now)
+    named = {"project": "p", "account": "ann", "pool": "local", "display_name": name, "type": "COMMAND"}
+    job = Job(**named, priority=priority, labels=labels or {}, spec=JobSpec("true"), **fields)
     jobs.add(transaction, job, None)
     return job
 
@@ -91,10 +91,10 @@ def test_a_change_must_be_legal_and_start_from_the_stored_state(store):
     job = store.write(add_job)
     stale = dataclasses.replace(job)
     with pytest.raises(IllegalChange, match="may not go"):
-        store.write(lambda t: jobs.move(t, job, JobState.SUCCEEDED, "TEST"))
-    store.write(lambda t: jobs.move(t, job, JobState.CANCELLED, "TEST"))
+        store.write(lambda t: runs.move(t, job, JobState.STOPPING, "TEST"))
+    store.write(lambda t: runs.move(t, job, JobState.CANCELLED, "TEST"))
     with pytest.raises(IllegalChange, match="no longer QUEUED"):
-        store.write(lambda t: jobs.move(t, stale, JobState.RUNNING, "TEST"))
+        store.write(lambda t: runs.move(t, stale, JobState.RUNNING, "TEST"))
     assert store.read(lambda connection: jobs.find(connection, job.id)).state is JobState.CANCELLED
     assert store.count(tables.events) == 2
 

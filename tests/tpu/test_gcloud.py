@@ -74,3 +74,22 @@ def test_gcloud_takes_a_node_through_its_life(request, make_server, connect_gclo
     assert "host" in {each["version"] for each in gcloud("tpu-vm versions list")}
     assert "2x2x4" in json.dumps(gcloud("topologies list"))
     assert "service-demo@" in json.dumps(gcloud("tpu-vm service-identity create"))
+
+
+def test_gcloud_queues_resources(request, make_server, connect_gcloud):
+    if not enter_own_network(request):
+        return
+    server = make_server("4xv4-8@us-central2-b").start()
+    api, gcloud = server.api, connect_gcloud(server)
+    blocker = api.until(api.submit("sleep 600"), "RUNNING")
+    shared = "--accelerator-type=v4-16 --runtime-version=host --valid-until-duration=1h"
+    gcloud(f"queued-resources create pair --node-count=2 --node-prefix=slice --spot {shared}")
+    assert gcloud("queued-resources describe pair")["state"]["state"] == "WAITING_FOR_RESOURCES"
+    api.wait(api.act(blocker, "cancel"))
+    assert [each["state"]["state"] for each in gcloud("queued-resources list")] == ["ACTIVE"]
+    gcloud("queued-resources reset pair")
+    gcloud(f"queued-resources create one --node-id=one --reserved {shared}")
+    assert sorted(node["state"] for node in gcloud("tpu-vm list")) == ["PREEMPTED", "PREEMPTED", "READY"]
+    gcloud("queued-resources delete pair")
+    gcloud("queued-resources delete one --force")
+    assert gcloud("tpu-vm list") == []

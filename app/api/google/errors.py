@@ -1,6 +1,6 @@
-"""Every failure leaves in Google's error shape."""
+"""Every failure leaves in Google's error shape, unless its API has its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -49,40 +49,48 @@ def error_info(reason: str) -> Json:
     return {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": "corral"}
 
 
-def error_reply(error: CorralError, status: int | None = None, headers: Mapping[str, str] | None = None) -> Response:
-    status = status or (413 if isinstance(error, BodyTooLarge) else _HTTP_STATUS[error.code])
+def google_error(error: CorralError, status: int) -> Json:
     details = [error_info(error.reason)]
     if error.field:
         violations = [{"field": error.field, "description": error.message}]
         details.append({"@type": "type.googleapis.com/google.rpc.BadRequest", "fieldViolations": violations})
-    if error.code is Code.UNAUTHENTICATED:
-        headers = {"WWW-Authenticate": 'Bearer realm="corral"'}
-    body = {"code": status, "status": error.code.name, "message": error.message, "details": details}
-    return reply({"error": body}, status, headers)
+    return {"error": {"code": status, "status": error.code.name, "message": error.message, "details": details}}
 
 
-def handle_errors(app: FastAPI) -> None:
+def handle_errors(app: FastAPI, other_shapes: Mapping[str, Callable[[CorralError, int], Json]]) -> None:
+    """`other_shapes` has, by the start of their paths, the APIs whose clients expect errors in a shape of their own."""
+
+    def error_reply(
+        request: Request, error: CorralError, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> Response:
+        status = status or (413 if isinstance(error, BodyTooLarge) else _HTTP_STATUS[error.code])
+        if error.code is Code.UNAUTHENTICATED:
+            headers = {"WWW-Authenticate": 'Bearer realm="corral"'}
+        shapes = (shape for start, shape in other_shapes.items() if request.scope["path"].startswith(start))
+        return reply(next(shapes, google_error)(error, status), status, headers)
+
     @app.exception_handler(CorralError)
-    async def known(_: Request, error: CorralError) -> Response:
-        return error_reply(error)
+    async def known(request: Request, error: CorralError) -> Response:
+        return error_reply(request, error)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         (field, problem), *others = (
-            describe({**each, "loc": each["loc"][1:] or each["loc"]}) for each in error.errors()[:_MOST_PROBLEMS]
+            describe({**each, "loc": each["loc"][1:] or (() if each["type"] == "key" else each["loc"])})
+            for each in error.errors()[:_MOST_PROBLEMS]
         )
-        return error_reply(InvalidArgument(". ".join([problem, *map(": ".join, others)]), field=field))
+        return error_reply(request, InvalidArgument(". ".join([problem, *map(": ".join, others)]), field=field))
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         message = f"There is no route {request.method} {quoted(request.scope['path'])}; /openapi.json lists them."
         kind = NotFound if error.status_code == 404 else InvalidArgument
-        return error_reply(kind(message, reason="NO_SUCH_ROUTE"), error.status_code, error.headers)
+        return error_reply(request, kind(message, reason="NO_SUCH_ROUTE"), error.status_code, error.headers)
 
     @app.exception_handler(ClientDisconnect)
     async def abandoned(_: Request, __: ClientDisconnect) -> Response:
         return Response(status_code=_HTTP_STATUS[Code.CANCELLED])
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, __: Exception) -> Response:
-        return error_reply(CorralError("Corral hit a bug; the server's log has the details."))
+    async def unexpected(request: Request, _: Exception) -> Response:
+        return error_reply(request, CorralError("Corral hit a bug; the server's log has the details."))

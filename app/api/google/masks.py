@@ -33,11 +33,11 @@ class MaskRules:
         """A masked field that the body leaves out is cleared. Lists and maps are replaced whole."""
         updated = copy.deepcopy(current)
         for path in paths:
-            _put(updated, path, _get(given, path))
+            _put(updated, path, value_at(given, path))
         result, rest = copy.deepcopy(current), copy.deepcopy(updated)
         for path in (tuple(name.split(".")) for name in self.mutable):
-            _put(result, path, _get(updated, path))
-            _put(rest, path, _get(current, path))
+            _put(result, path, value_at(updated, path))
+            _put(rest, path, value_at(current, path))
         for name in {*current, *rest}:
             if _without_defaults(rest.get(name)) != _without_defaults(current.get(name)):
                 raise InvalidArgument(f"cannot be changed; these can: {', '.join(self.mutable)}", field=name)
@@ -80,10 +80,10 @@ def _populated(message: Json, kind: Any) -> list[Path]:
     return list(walk())
 
 
-def _get(message: Json, path: Path) -> Any:
+def value_at(message: Json, path: Path) -> Any:
     value: Any = message
     for part in path:
-        value = value.get(part) if value else None
+        value = value.get(part) if isinstance(value, dict) else None
     return copy.deepcopy(value)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_origin
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request, Response
@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from app.api.google.bodies import parse_json, read_body
 from app.api.google.errors import ErrorReply
+from app.api.google.wire import Message
 from app.domain.errors import InvalidArgument, Unauthenticated, suggestion
 from app.domain.names import camel_case
 from app.domain.validation import check_text, field_path
@@ -53,7 +54,7 @@ class Call(Request):
 class ApiRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        parameters = list(_query_parameters(self.dependant))
+        parameters = dict(_query_parameters(self.dependant))
         takes_json = self.body_field is not None
 
         async def prepare_and_handle(request: Request) -> Response:
@@ -73,14 +74,14 @@ class ApiRoute(APIRoute):
         return prepare_and_handle
 
 
-def api_router(prefix: str, tag: str, id_suffix: str = "") -> APIRouter:
+def api_router(prefix: str, tag: str, id_suffix: str = "", error: type[Message] = ErrorReply) -> APIRouter:
     """Every route of such a router needs a token. Its operation id is its function's name."""
     return APIRouter(
         prefix=prefix,
         tags=[tag],
         route_class=ApiRoute,
         generate_unique_id_function=lambda route: camel_case(route.name) + id_suffix,
-        responses={"default": {"model": ErrorReply, "description": "An error"}},
+        responses={"default": {"model": error, "description": "An error"}},
     )
 
 
@@ -93,15 +94,17 @@ def _bearer_token(request: Request) -> str:
     return token.strip()
 
 
-def _query_parameters(dependant: Dependant) -> Iterator[str]:
-    yield from (field.alias for field in dependant.query_params)
+def _query_parameters(dependant: Dependant) -> Iterator[tuple[str, bool]]:
+    """Each name, and whether it may be repeated."""
+    yield from ((each.alias, get_origin(each.field_info.annotation) is list) for each in dependant.query_params)
     for dependency in dependant.dependencies:
         yield from _query_parameters(dependency)
 
 
-def _read_query(query: bytes, known: list[str]) -> QueryParams:
+def _read_query(query: bytes, known: dict[str, bool]) -> QueryParams:
     """A misspelt parameter is refused: ignoring `validateonly=true` would run the job."""
     found: dict[str, str] = {}
+    repeated: list[tuple[str, str]] = []
     for given, value in parse_qsl(query.decode("latin-1"), errors="surrogateescape") if query else ():
         if (name := camel_case(given)) in _IGNORED_PARAMETERS:
             continue
@@ -109,10 +112,13 @@ def _read_query(query: bytes, known: list[str]) -> QueryParams:
             hint = suggestion(name, known) if known else "this route takes none"
             raise InvalidArgument(f"unknown query parameter; {hint}", field=field_path([given]))
         _check_parameter(name, value)
+        if known[name]:
+            repeated.append((name, value))
+            continue
         if name in found and name != "updateMask" and found[name] != value:
             raise InvalidArgument("is given twice", field=name)
         found[name] = f"{found[name]},{value}" if name == "updateMask" and name in found else value
-    return QueryParams(found)
+    return QueryParams([*found.items(), *repeated])
 
 
 def _check_parameter(name: str, value: str) -> None:

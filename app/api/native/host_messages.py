@@ -53,6 +53,8 @@ class Device(Message):
     hw_locality: DeviceLocality | None = None
     allocated_to: str | None = None
     """The job or node that holds it. Absent when it is free."""
+    reserved_for: str | None = None
+    """The waiting job or node that it is kept for."""
     idle_since: Time | None = None
     """Set once its holder has left it idle for the pool's `idle_after`."""
     outside_processes: list[OutsideProcess] | None = None

@@ -112,6 +112,7 @@ def _device_json(view: HostView, device: Device) -> Json:
         healthDescription=device.health_description,
         hwLocality=device.hw_locality and {"pciBusId": device.hw_locality.pci_bus_id},
         allocatedTo=view.holders.get(key),
+        reservedFor=view.reserved_for.get(key),
         idleSince=optional_time(view.idle_since.get(key)),
         outsideProcesses=view.host.outside.get(device.id),
         excluded=device.id in view.host.excluded or None,

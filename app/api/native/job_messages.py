@@ -1,10 +1,20 @@
 """The messages of jobs, their tasks and their logs."""
 
+import json
 import re
 import signal
-from typing import Annotated, Any
+from collections.abc import Set
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StringConstraints,
+    model_validator,
+)
 
 from app.api.google.paging import Listed
 from app.api.google.wire import Message, RequestId, Time
@@ -12,12 +22,14 @@ from app.domain.environment import DEVICE_VARIABLES, TASK_VARIABLES
 from app.domain.errors import quoted, suggestion
 from app.domain.filters import parse_filter
 from app.domain.jobs import MAX_PRIORITY, EndReason
+from app.domain.names import camel_case
 from app.domain.states import JobState, TaskState
 from app.domain.tasks import Stream
-from app.domain.validation import Duration, Integer, Number, Size
+from app.domain.validation import Duration, Integer, Number, Size, checked_keys
 from app.scheduler.explain import WaitReason
 
 _JOB_TYPES = "COMMAND EXPERIMENT EXTERNAL GENERIC CHECKPOINT_GC SHELL NOTEBOOK TENSORBOARD".split()  # noqa: SIM905
+_LONGEST_INPUT = 30_000
 _STOP_SIGNALS = [each.name for each in signal.Signals if each.name not in ("SIGSTOP", "SIGCONT")]
 
 
@@ -61,6 +73,19 @@ def _device_filter(text: str) -> str:
     return text.strip()
 
 
+def _input(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    if len(text) > _LONGEST_INPUT:
+        raise ValueError(f"should have at most {_LONGEST_INPUT} characters")
+    return text
+
+
+def _job_id(value: Any) -> str:
+    if not (match := re.fullmatch(r"(?:projects/[^/]+/jobs/)?([0-9]{1,18})", str(value))):
+        raise ValueError(f"{quoted(str(value))} is not a job's id or name")
+    return match[1]
+
+
 def _one_of(choices: list[str], prefix: str) -> BeforeValidator:
     def choose(value: Any) -> str:
         word = str(value).upper().removeprefix(prefix)
@@ -73,6 +98,12 @@ def _one_of(choices: list[str], prefix: str) -> BeforeValidator:
 
 Name = Annotated[str, StringConstraints(max_length=256)]
 Variables = dict[Annotated[str, AfterValidator(_own_variable_name)], str]
+Labels = Annotated[dict[Annotated[str, AfterValidator(_label_key)], Name], Field(max_length=64)]
+Priority = Annotated[Integer, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+Weight = Annotated[Number, Field(gt=0)]
+TimeLimit = Annotated[Duration, Field(gt=0)]
+Parallelism = Annotated[Integer, Field(ge=0, lt=2**63)]
+ArrayIndex = Annotated[Integer, Field(ge=0, lt=2**31)]
 Attempt = Annotated[Integer, Field(ge=1, lt=2**31)]
 Offset = Annotated[Integer, Field(ge=0, lt=2**62)]
 
@@ -92,9 +123,37 @@ class Resources(Message):
     """A test of the device's attributes, such as `memory >= 40Gi`."""
 
 
+class ArraySettings(Message):
+    size: Annotated[Integer, Field(ge=1, lt=2**63)] | None = None
+    parallelism: Parallelism | None = None
+    """The most elements that run at once. 0, the default, is no limit."""
+    min_successes: Annotated[Integer, Field(ge=0, lt=2**63)] | None = None
+    min_success_ratio: Annotated[Number, Field(ge=0, le=1)] | None = None
+    """With neither threshold, every element must succeed."""
+    stop_at_threshold: StrictBool | None = None
+    """Succeed as soon as the threshold is reached, and stop the rest."""
+    inputs: list[Annotated[str, BeforeValidator(_input)]] | None = Field(
+        None, min_length=1, json_schema_extra={"writeOnly": True}
+    )
+    """One for each element, in its CORRAL_ARRAY_INPUT. A value that is not text is passed as JSON."""
+
+
+class Plugin(Message):
+    type: Name
+    """Flyte's task type."""
+    custom: dict[str, Any] = Field(default_factory=dict)
+    """Flyte's message for that type."""
+
+
+class Dependency(Message):
+    job: Annotated[str, BeforeValidator(_job_id)]
+    """An id, or a job's name."""
+    condition: Literal["SUCCEEDED", "ENDED"] = "SUCCEEDED"
+
+
 class JobSettings(Message):
-    command: Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[str])]
-    """A list is run as it is, a string by /bin/sh."""
+    command: Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[str])] = ""
+    """A list is run as it is, a string by /bin/sh. Required, unless the plugin needs none."""
     display_name: Name = ""
     working_directory: Annotated[str, StringConstraints(max_length=4096), AfterValidator(_absolute_path)] = ""
     """By default the job's output folder or, on a node, the worker's home."""
@@ -106,23 +165,26 @@ class JobSettings(Message):
     """Limits placement to these hosts."""
     node: Annotated[str, StringConstraints(max_length=512)] = ""
     """Runs one task on each worker of this node, on its devices."""
-    type: Annotated[str, _one_of(_JOB_TYPES, "TYPE_")] = Field("COMMAND", json_schema_extra={"enum": [*_JOB_TYPES]})
-    """Recorded only."""
-    priority: Integer = Field(0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
-    weight: Number = Field(1, gt=0)
-    """Recorded only."""
+    type: Annotated[str, _one_of(_JOB_TYPES, "TYPE_")] = Field("", json_schema_extra={"enum": ["", *_JOB_TYPES]})
+    """Nothing waits for the end of a SHELL, NOTEBOOK or TENSORBOARD. The rest are labels."""
+    priority: Priority = 0
+    weight: Weight = 1
+    """Under fair share, its part of what its account gets."""
     preemptible: StrictBool = False
-    """Recorded only."""
+    """It may use reserved devices, and may be stopped and queued again for other work."""
+    array: ArraySettings | None = None
+    plugin: Plugin | None = None
+    after: list[Dependency] = Field(default_factory=list, max_length=1000)
     requeue: StrictBool = True
     """Whether it is queued again, twice at most and without spending a retry, if it is lost."""
-    time_limit: Annotated[Duration, Field(gt=0)] | None = None
-    """For each attempt."""
+    time_limit: TimeLimit | None = None
+    """For each attempt and element."""
     max_retries: Integer = Field(0, ge=0, le=1000)
     stop_signal: Annotated[str, _one_of(_STOP_SIGNALS, "SIG")] = "SIGTERM"
     grace_period: Duration | None = None
     """Between the stop signal and SIGKILL. 30s by default."""
     env: Variables = Field(default_factory=dict)
-    labels: dict[Annotated[str, AfterValidator(_label_key)], Name] = Field(default_factory=dict, max_length=64)
+    labels: Labels = Field(default_factory=dict)
     request_id: RequestId = ""
     """A repeat with the same id returns the first job."""
 
@@ -141,12 +203,68 @@ class JobError(Message):
     message: str
 
 
+class ArrayUpdate(Message):
+    parallelism: Parallelism | None = None
+
+
+class JobUpdate(Message):
+    """A job's other fields may be sent too, unchanged."""
+
+    priority: Priority = 0
+    weight: Weight = 1
+    pool: Name = ""
+    """A running job is stopped and queued again in the new pool. An array's running elements finish first."""
+    labels: Labels = Field(default_factory=dict)
+    time_limit: TimeLimit | None = None
+    preemptible: StrictBool = False
+    array: ArrayUpdate = ArrayUpdate()
+    resources: Resources = Resources()
+    """Only while the job is QUEUED."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            given = _without(given, JobSubmission.model_fields.keys() | Job.model_fields.keys(), cls)
+            if isinstance(given.get("array"), dict):
+                given["array"] = _without(given["array"], ArraySettings.model_fields.keys(), ArrayUpdate)
+        return checked_keys(cls, given)
+
+
+def _without(given: dict[str, Any], names: Set[str], keeping: type[Message]) -> dict[str, Any]:
+    fixed = {camel_case(name) for name in names - keeping.model_fields.keys()}
+    return {key: value for key, value in given.items() if camel_case(key) not in fixed}
+
+
+class CancelRequest(Message):
+    array_index: ArrayIndex | None = None
+    """Cancel only this element. It then counts neither as a failure nor towards the size."""
+
+
+class Suggestion(Message):
+    message: str
+    update: JobUpdate
+    """The body of a PATCH that follows it."""
+
+
+class ArrayStatus(Message):
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
 class Waiting(Message):
     reason: WaitReason
     message: str
     blocked_by: list[str]
     """Resource names."""
     jobs_ahead: int
+    estimated_start_time: Time | None = None
+    """If running jobs use all of their time limits and nothing new comes first. Only when a job is read or listed."""
+    suggestions: list[Suggestion] | None = None
+    """Changes that would let it start now. Only when one job is read."""
 
 
 class JobUsage(Message):
@@ -180,6 +298,10 @@ class Job(JobSettings):
     """Of the task that decided the outcome; 128 plus the number of a signal that ended it."""
     error: JobError | None = None
     waiting: Waiting | None = None
+    """While it, or an element of it, waits."""
+    backfilled: bool
+    array_status: ArrayStatus | None = None
+    warnings: list[str] | None = None
     progress: float | None = None
     usage: JobUsage | None = None
     idle: Idle | None = None
@@ -195,9 +317,11 @@ class ListJobsResponse(Listed):
 
 class Task(Message):
     id: str
-    """The same in every attempt."""
+    """Its rank; in an array, its element's index, or INDEX.RANK in an array of gangs. The same in every attempt."""
     role: str
     rank: int
+    array_index: int | None = None
+    input: str | None = None
     attempt: int
     host: str
     device_ids: list[str]
@@ -217,7 +341,7 @@ class ListTasksResponse(Listed):
 
 class LogPosition(Message):
     attempt: Attempt
-    task: Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}$")]
+    task: Annotated[str, StringConstraints(max_length=24)]
     stream: Stream
     offset: Offset
 

@@ -1,23 +1,23 @@
 """Routes for jobs."""
 
 import re
-from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import Query, Response
 
 from app.api.google.paging import Paged, Searched
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Empty, Json, RequestIdParameter, WaitRequest, optional_time, present, reply
+from app.api.google.wire import Empty, RequestIdParameter, WaitRequest, reply
 from app.api.native import job_messages as messages
+from app.api.native.job_json import job_json, task_json
+from app.api.native.job_updates import read_changes
 from app.domain.environment import is_forwarded
 from app.domain.errors import InvalidArgument, quoted
-from app.domain.jobs import DEFAULT_GRACE_PERIOD, JobSpec, PrivateEnv
-from app.domain.readings import Usage
-from app.domain.tasks import Attributes, Task
-from app.domain.units import format_duration, format_size, format_time
+from app.domain.jobs import DEFAULT_GRACE_PERIOD, Job, JobSpec, PluginSpec, PrivateEnv
+from app.domain.states import TaskState
 from app.services.admission import Submission
-from app.services.jobs import FIELDS, JobView
+from app.services.editing import Changes
+from app.services.jobs import FIELDS, Selection
 
 router = api_router("/v1/projects/{project}/jobs", "Jobs")
 
@@ -34,19 +34,36 @@ async def submit_job(
 ) -> Response:
     """Returns once the job is on disk. One that the pool could never hold is refused."""
     submission = _submission(body, request_id)
-    return reply(_job_json(await call.services.jobs.submit(call.caller, project, submission, validate_only)))
+    return reply(job_json(await call.services.jobs.submit(call.caller, project, submission, validate_only)))
 
 
 @router.get("", response_model=messages.ListJobsResponse)
 async def list_jobs(call: Call, project: str, listing: Searched) -> Response:
     """Newest first, 100 a page by default. Project `-` means all."""
     page = await call.services.jobs.list(call.caller, project, listing.query(FIELDS, _DEFAULT_PAGE_SIZE))
-    return listing.reply("jobs", page, _job_json)
+    return listing.reply("jobs", page, job_json)
 
 
 @router.get("/{job}", response_model=messages.Job)
 async def get_job(call: Call, project: str, job: str) -> Response:
-    return reply(_job_json(await call.services.jobs.get(call.caller, project, job_number(job))))
+    return reply(job_json(await call.services.jobs.get(call.caller, project, job_number(job))))
+
+
+@router.patch("/{job}", response_model=messages.Job)
+async def update_job(
+    call: Call,
+    project: str,
+    job: str,
+    body: messages.JobUpdate,
+    update_mask: Annotated[str, Query(alias="updateMask", description="By default, the fields in the body.")] = "",
+) -> Response:
+    """The job keeps its place in the queue."""
+    sent = await call.json()
+
+    def edit(current: Job) -> Changes:
+        return read_changes(current, body, sent, update_mask)
+
+    return reply(job_json(await call.services.jobs.update(call.caller, project, job_number(job), edit)))
 
 
 @router.delete("/{job}", response_model=Empty)
@@ -57,31 +74,38 @@ async def delete_job(call: Call, project: str, job: str) -> Response:
 
 
 @router.post("/{job}:cancel", response_model=messages.Job)
-async def cancel_job(call: Call, project: str, job: str, body: Empty | None = None) -> Response:
+async def cancel_job(call: Call, project: str, job: str, body: messages.CancelRequest) -> Response:
     """A running job gets its stop signal and grace period. A job that has ended is returned as it is."""
-    return reply(_job_json(await call.services.jobs.cancel(call.caller, project, job_number(job))))
+    return reply(job_json(await call.services.jobs.cancel(call.caller, project, job_number(job), body.array_index)))
 
 
 @router.post("/{job}:retry", response_model=messages.Job)
 async def retry_job(call: Call, project: str, job: str, body: Empty | None = None) -> Response:
-    """Queues a failed or cancelled job again, as its next attempt."""
-    return reply(_job_json(await call.services.jobs.retry(call.caller, project, job_number(job))))
+    """Queues a failed or cancelled job again, as its next attempt. Of an array, only what has not succeeded runs."""
+    return reply(job_json(await call.services.jobs.retry(call.caller, project, job_number(job))))
 
 
 @router.post("/{job}:wait", response_model=messages.Job)
 async def wait_job(call: Call, project: str, job: str, body: WaitRequest) -> Response:
     """Returns when the job has ended or the time is up."""
     waiting = call.services.jobs.wait(call.caller, project, job_number(job), body.timeout)
-    return reply(_job_json(await call.unless_abandoned(waiting)))
+    return reply(job_json(await call.unless_abandoned(waiting)))
 
 
 @router.get("/{job}/tasks", response_model=messages.ListTasksResponse)
 async def list_tasks(
-    call: Call, project: str, job: str, listing: Paged, attempt: Annotated[messages.Attempt | None, Query()] = None
+    call: Call,
+    project: str,
+    job: str,
+    listing: Paged,
+    attempt: Annotated[messages.Attempt | None, Query()] = None,
+    array_index: Annotated[messages.ArrayIndex | None, Query(alias="arrayIndex")] = None,
+    state: TaskState | None = None,
 ) -> Response:
-    """The tasks of every attempt, or of one, oldest first."""
-    page, attributes = await call.services.jobs.tasks(call.caller, project, job_number(job), attempt, listing.query())
-    return listing.reply("tasks", page, lambda task: _task_json(task, attributes))
+    """The tasks of every attempt, or of one, oldest first. An element has none until it starts."""
+    selection = Selection(attempt, attempt, array_index, state=state)
+    page = await call.services.jobs.tasks(call.caller, project, job_number(job), selection, listing.query())
+    return listing.reply("tasks", page, task_json)
 
 
 def job_number(text: str) -> int:
@@ -116,6 +140,7 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         grace_period=DEFAULT_GRACE_PERIOD if body.grace_period is None else body.grace_period,
         env=body.env,
         secret_names=sorted(body.secrets),
+        after=[(int(each.job), each.condition) for each in body.after],
     )
     return Submission(
         spec,
@@ -127,90 +152,7 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         body.labels,
         request_id or body.request_id or None,
         grace_period_given=body.grace_period is not None,
-    )
-
-
-def _usage_json(usage: Usage) -> Json | None:
-    found: Json = {}
-    if usage.utilization_seconds:
-        mean = round(usage.utilization_sum / usage.utilization_seconds, 1)
-        found |= {"meanUtilization": mean, "peakUtilization": usage.peak_utilization}
-    if usage.device_memory_seconds:
-        mean = round(usage.device_memory_sum / usage.device_memory_seconds)
-        found |= {"meanDeviceMemory": mean, "peakDeviceMemory": usage.peak_device_memory}
-    if usage.memory_seconds:
-        found |= {"meanMemory": round(usage.memory_sum / usage.memory_seconds), "peakMemory": usage.peak_memory}
-    return found or None
-
-
-def _job_json(view: JobView) -> Json:
-    job, spec, wait = view.job, view.job.spec, view.wait
-    return present(
-        # A job that was only validated has no id.
-        name=job.name if job.id else "",
-        id=str(job.id or ""),
-        displayName=job.display_name,
-        state=job.state,
-        attempt=job.attempt,
-        exitCode=job.exit_code,
-        error=job.end_reason and {"reason": job.end_reason, "message": job.end_message},
-        waiting=wait
-        and {
-            "reason": wait.reason,
-            "message": wait.message,
-            "blockedBy": wait.blocked_by,
-            "jobsAhead": view.jobs_ahead,
-        },
-        progress=job.progress,
-        usage=job.usage and _usage_json(job.usage),
-        idle=view.idleness
-        and present(since=format_time(view.idleness.since), reclaimTime=optional_time(view.idleness.reclaim_time)),
-        account=job.account,
-        pool=job.pool,
-        command=spec.command,
-        workingDirectory=spec.working_directory or None,
-        resources=present(
-            slots=spec.slots,
-            cpus=spec.millicpus / 1000 or None,
-            memory=format_size(spec.memory) if spec.memory else None,
-            model=spec.model or None,
-            filter=spec.filter or None,
-        ),
-        replicas=spec.replicas,
-        hosts=spec.hosts or None,
-        node=spec.node or None,
-        type=job.type,
-        priority=job.priority,
-        weight=spec.weight,
-        preemptible=spec.preemptible,
-        requeue=spec.requeue,
-        timeLimit=spec.time_limit and format_duration(spec.time_limit),
-        maxRetries=spec.max_retries,
-        stopSignal=spec.stop_signal,
-        gracePeriod=format_duration(spec.grace_period),
-        env=spec.env,
-        secretNames=spec.secret_names,
-        labels=job.labels,
-        requestId=job.request_id,
-        createTime=format_time(job.create_time),
-        startTime=optional_time(job.start_time),
-        endTime=optional_time(job.end_time),
-    )
-
-
-def _task_json(task: Task, attributes: Mapping[int, Attributes]) -> Json:
-    return present(
-        id=str(task.rank),
-        role=task.role,
-        rank=task.rank,
-        attempt=task.attempt,
-        host=task.allocation.host,
-        deviceIds=task.allocation.device_ids,
-        port=task.allocation.port,
-        state=task.state,
-        exitCode=task.exit_code,
-        message=task.message or None,
-        attributes={"/".join(path): value for path, value in attributes.get(task.rank, {}).items()} or None,
-        startTime=optional_time(task.start_time),
-        endTime=optional_time(task.end_time),
+        array=body.array.model_dump(exclude_none=True, exclude={"inputs"}) if body.array else None,
+        inputs=body.array.inputs if body.array else None,
+        plugin=PluginSpec(body.plugin.type, body.plugin.custom) if body.plugin else None,
     )

@@ -55,7 +55,7 @@ async def stream_job_logs(call: Call, project: str, job: str, body: StreamLogsRe
         attempt=body.attempt,
         first_attempt=body.first_attempt,
         stream=body.stream,
-        offsets={(each.attempt, int(each.task), each.stream): each.offset for each in body.positions},
+        offsets={(each.attempt, each.task, each.stream): each.offset for each in body.positions},
         follow=body.follow,
     )
     log = await call.services.logs.of_job(call.caller, project, job_number(job), request)
@@ -84,14 +84,14 @@ async def get_node_logs(
 async def _as_text(log: Log) -> AsyncIterator[bytes]:
     labeller = LineLabeller()
     async for chunk in log.chunks:
-        source = (chunk.attempt, chunk.rank, chunk.stream)
-        yield labeller.feed(source, str(chunk.rank), chunk.data) if log.several_tasks else chunk.data
+        source = (chunk.attempt, chunk.task, chunk.stream)
+        yield labeller.feed(source, chunk.task, chunk.data) if log.several_tasks else chunk.data
     yield labeller.flush()
 
 
 async def _as_json_lines(log: Log) -> AsyncIterator[bytes]:
     async for chunk in log.chunks:
-        position = {"attempt": chunk.attempt, "task": str(chunk.rank), "stream": chunk.stream, "offset": chunk.offset}
+        position = {"attempt": chunk.attempt, "task": chunk.task, "stream": chunk.stream, "offset": chunk.offset}
         yield json.dumps({**position, "data": base64.b64encode(chunk.data).decode()}).encode() + b"\n"
     yield b'{"end":true}\n'
 

@@ -5,8 +5,9 @@ from fastapi.responses import PlainTextResponse
 
 from app.api.google.bodies import decode_text, read_body
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Empty, reply
+from app.api.google.wire import Empty, Message, Time, optional_time, present, reply
 from app.domain.errors import InvalidArgument
+from app.domain.jobs import EndReason
 from app.domain.validation import check_text
 from app.services.guests import MAX_VALUE_SIZE
 
@@ -14,6 +15,24 @@ router = api_router("/v1/self", "A task's own")
 
 _ATTRIBUTE = "/attributes/{namespace}/{key}"
 _BARE_VALUE = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
+
+
+class OwnTask(Message):
+    owner: str
+    """The name of its job or node."""
+    attempt: int
+    rank: int
+    stop_reason: EndReason | None = None
+    """Set once it is being stopped: PREEMPTED, TIME_LIMIT, CANCELLED and so on."""
+    deadline: Time | None = None
+    """When its time limit ends."""
+
+
+@router.get("", response_model=OwnTask)
+async def get_own_task(call: Call) -> Response:
+    task, reason, deadline = await call.services.guests.own_status(call.caller)
+    own = {"owner": task.owner_name, "attempt": task.attempt, "rank": task.rank}
+    return reply(present(**own, stopReason=reason, deadline=optional_time(deadline)))
 
 
 @router.put("/progress", response_model=Empty, openapi_extra=_BARE_VALUE)

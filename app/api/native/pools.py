@@ -4,7 +4,8 @@ from fastapi import Response
 
 from app.api.google.paging import Listed, Paged
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Json, Message
+from app.api.google.wire import Empty, Json, Message, reply
+from app.domain.names import camel_case
 from app.domain.queries import page_of
 from app.domain.units import format_duration
 from app.services.fleet import PoolSummary
@@ -15,6 +16,7 @@ router = api_router("/v1/pools", "Pools")
 class Pool(Message):
     name: str
     default: bool
+    paused: bool
     policy: str
     simulated: bool
     hosts: int
@@ -23,6 +25,9 @@ class Pool(Message):
     queued_jobs: int
     running_jobs: int
     max_grace_period: str
+    default_time_limit: str | None = None
+    max_time_limit: str | None = None
+    max_node_time: str | None = None
 
 
 class ListPoolsResponse(Listed):
@@ -35,7 +40,26 @@ async def list_pools(call: Call, listing: Paged) -> Response:
     return listing.reply("pools", page, _pool_json)
 
 
+@router.get("/{pool}", response_model=Pool)
+async def get_pool(call: Call, pool: str) -> Response:
+    return reply(_pool_json(await call.services.fleet.pool(call.caller, pool)))
+
+
+@router.post("/{pool}:pause", response_model=Pool)
+async def pause_pool(call: Call, pool: str, body: Empty | None = None) -> Response:
+    """A paused pool takes jobs and starts none. What runs goes on."""
+    return reply(_pool_json(await call.services.fleet.set_paused(call.caller, pool, True)))
+
+
+@router.post("/{pool}:resume", response_model=Pool)
+async def resume_pool(call: Call, pool: str, body: Empty | None = None) -> Response:
+    return reply(_pool_json(await call.services.fleet.set_paused(call.caller, pool, False)))
+
+
 def _pool_json(pool: PoolSummary) -> Json:
+    times = pool.settings.model_dump(
+        include={"max_grace_period", "default_time_limit", "max_time_limit", "max_node_time"}
+    )
     return {
         "name": f"pools/{pool.name}",
         "default": pool.default,
@@ -46,5 +70,6 @@ def _pool_json(pool: PoolSummary) -> Json:
         "freeSlots": pool.free_slots,
         "queuedJobs": pool.queued_jobs,
         "runningJobs": pool.running_jobs,
-        "maxGracePeriod": format_duration(pool.settings.max_grace_period),
+        "paused": pool.paused,
+        **{camel_case(name): format_duration(seconds) for name, seconds in times.items() if seconds is not None},
     }

@@ -134,7 +134,7 @@ class ServiceAccount(Message):
 
 
 class SchedulingConfig(Message):
-    """A preemptible or spot node is placed after everything else that waits. `reserved` is recorded only."""
+    """A preemptible or spot node gives way to any other work, and is then PREEMPTED. `reserved` is recorded only."""
 
     preemptible: StrictBool | None = None
     reserved: StrictBool | None = None
@@ -173,7 +173,7 @@ class Symptom(Message):
     worker_id: str | None = None
 
 
-def _output_only() -> Any:
+def output_only() -> Any:
     """Clients send these back with the rest of a node, and they are ignored."""
     return Field(None, exclude=True, json_schema_extra={"readOnly": True})
 
@@ -199,33 +199,22 @@ class Node(Message):
     boot_disk_config: BootDiskConfig | None = None
     """Shown only by v2alpha1."""
 
-    name: str | None = _output_only()
-    id: Annotated[Integer, WithJsonSchema({"type": "string", "format": "int64"})] | None = _output_only()
-    state: State | None = _output_only()
-    health: Health | None = _output_only()
-    health_description: str | None = _output_only()
-    create_time: Time | None = _output_only()
-    network_endpoints: list[NetworkEndpoint] | None = _output_only()
-    api_version: ApiVersion | None = _output_only()
-    symptoms: list[Symptom] | None = _output_only()
-    queued_resource: str | None = _output_only()
-    multislice_node: StrictBool | None = _output_only()
-    upcoming_maintenance: dict[str, Any] | None = _output_only()
+    name: str | None = output_only()
+    id: Annotated[Integer, WithJsonSchema({"type": "string", "format": "int64"})] | None = output_only()
+    state: State | None = output_only()
+    health: Health | None = output_only()
+    health_description: str | None = output_only()
+    create_time: Time | None = output_only()
+    network_endpoints: list[NetworkEndpoint] | None = output_only()
+    api_version: ApiVersion | None = output_only()
+    symptoms: list[Symptom] | None = output_only()
+    queued_resource: str | None = output_only()
+    multislice_node: StrictBool | None = output_only()
+    upcoming_maintenance: dict[str, Any] | None = output_only()
 
 
 class ListNodesResponse(Listed):
     nodes: list[Node]
-
-
-class OperationMetadata(Message):
-    type_url: str = Field(alias="@type")
-    create_time: Time
-    end_time: Time | None = None
-    target: str
-    verb: str
-    status_detail: str | None = None
-    cancel_requested: bool
-    api_version: str
 
 
 class Status(Message):
@@ -233,24 +222,6 @@ class Status(Message):
     """An RPC code: 8 for no capacity, 1 for a cancellation."""
     message: str
     details: list[dict[str, Any]]
-
-
-class OperationResult(Node):
-    """The node as the operation left it or, after a delete, `google.protobuf.Empty`."""
-
-    type_url: str = Field(alias="@type")
-
-
-class Operation(Message):
-    name: str
-    done: bool
-    metadata: OperationMetadata
-    response: OperationResult | None = None
-    error: Status | None = None
-
-
-class ListOperationsResponse(Listed):
-    operations: list[Operation]
 
 
 class Location(Message):

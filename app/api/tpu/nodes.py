@@ -9,6 +9,7 @@ from app.api.google.paging import Searched
 from app.api.google.routing import Call
 from app.api.google.wire import Json, RequestIdParameter, reply
 from app.api.tpu import messages
+from app.api.tpu.operation_messages import Operation
 from app.api.tpu.views import Version, node_json, operation_json
 from app.domain.errors import InvalidArgument
 from app.domain.names import NodeName
@@ -41,7 +42,7 @@ def add_routes(router: APIRouter, version: Version) -> None:
     async def get_node(call: Call, project: str, location: str, node: str) -> Response:
         return reply(node_json(await call.services.nodes.get(call.caller, NodeName(project, location, node)), version))
 
-    @router.post(nodes, response_model=messages.Operation)
+    @router.post(nodes, response_model=Operation)
     async def create_node(
         call: Call,
         project: str,
@@ -55,7 +56,7 @@ def add_routes(router: APIRouter, version: Version) -> None:
         operation = await call.services.nodes.create(NodeCall(call.caller, name, version, request_id), _settings(body))
         return reply(operation_json(operation, version))
 
-    @router.patch(one, response_model=messages.Operation)
+    @router.patch(one, response_model=Operation)
     async def update_node(
         call: Call,
         project: str,
@@ -80,14 +81,14 @@ def add_routes(router: APIRouter, version: Version) -> None:
         operation = await call.services.nodes.update(NodeCall(call.caller, name, version, request_id), edit)
         return reply(operation_json(operation, version))
 
-    @router.delete(one, response_model=messages.Operation)
+    @router.delete(one, response_model=Operation)
     async def delete_node(
         call: Call, project: str, location: str, node: str, request_id: RequestIdParameter = ""
     ) -> Response:
         """Stops the node and forgets it. Its disks stay."""
         return await change_state(call, NodeName(project, location, node), Verb.DELETE, request_id)
 
-    @router.post(one + ":stop", response_model=messages.Operation)
+    @router.post(one + ":stop", response_model=Operation)
     async def stop_node(
         call: Call,
         project: str,
@@ -99,7 +100,7 @@ def add_routes(router: APIRouter, version: Version) -> None:
         """Ends its jobs, runs its shutdown script, ends its processes and frees its devices."""
         return await change_state(call, NodeName(project, location, node), Verb.STOP, request_id)
 
-    @router.post(one + ":start", response_model=messages.Operation)
+    @router.post(one + ":start", response_model=Operation)
     async def start_node(
         call: Call,
         project: str,
@@ -123,7 +124,7 @@ def add_routes(router: APIRouter, version: Version) -> None:
     if version != "v2alpha1":
         return
 
-    @router.post(one + ":simulateMaintenanceEvent", response_model=messages.Operation)
+    @router.post(one + ":simulateMaintenanceEvent", response_model=Operation)
     async def simulate_maintenance_event(
         call: Call, project: str, location: str, node: str, body: messages.SimulateMaintenanceEventRequest
     ) -> Response:

@@ -8,6 +8,7 @@ from app.api.google.paging import Searched
 from app.api.google.routing import Call
 from app.api.google.wire import Empty, WaitRequest, reply
 from app.api.tpu import messages
+from app.api.tpu.operation_messages import ListOperationsResponse, Operation
 from app.api.tpu.views import Version, operation_json
 from app.domain.validation import Duration
 from app.services.operations import FIELDS, OperationName
@@ -21,12 +22,12 @@ def add_routes(router: APIRouter, version: Version) -> None:
     operations = "/locations/{location}/operations"
     one = operations + "/{operation}"
 
-    @router.get(one, response_model=messages.Operation)
+    @router.get(one, response_model=Operation)
     async def get_operation(call: Call, project: str, location: str, operation: str) -> Response:
         found = await call.services.operations.get(call.caller, OperationName(project, location, operation))
         return reply(operation_json(found, version))
 
-    @router.get(operations, response_model=messages.ListOperationsResponse)
+    @router.get(operations, response_model=ListOperationsResponse)
     async def list_operations(
         call: Call,
         project: str,
@@ -38,7 +39,7 @@ def add_routes(router: APIRouter, version: Version) -> None:
         page = await call.services.operations.list(call.caller, project, location, listing.query(FIELDS))
         return listing.reply("operations", page, lambda each: operation_json(each, version))
 
-    @router.post(one + ":wait", response_model=messages.Operation)
+    @router.post(one + ":wait", response_model=Operation)
     async def wait_operation(
         call: Call,
         project: str,

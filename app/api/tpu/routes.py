@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from app.api.google.routing import api_router
-from app.api.tpu import catalog, nodes, operations
+from app.api.tpu import catalog, nodes, operations, queued_resources
 from app.api.tpu.views import VERSIONS
 
 
@@ -15,6 +15,7 @@ def tpu_routers() -> list[APIRouter]:
         )
         operations.add_routes(router, version)
         nodes.add_routes(router, version)
+        queued_resources.add_routes(router, version)
         catalog.add_routes(router)
         routers.append(router)
     return routers

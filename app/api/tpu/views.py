@@ -1,11 +1,13 @@
 """Nodes and operations as each version of the API shows them."""
 
+import copy
 import time
 from typing import Literal
 
 from app.api.google.errors import error_info
 from app.api.google.wire import Json, present
-from app.domain.nodes import NodeView, Operation
+from app.domain.nodes import NodeView, Operation, QueuedResource, Verb
+from app.domain.states import QueuedState
 from app.domain.units import Micros, format_time
 
 Version = Literal["v2", "v2alpha1"]
@@ -45,11 +47,30 @@ def node_json(node: NodeView, version: Version) -> Json:
             )
             for endpoint in node.endpoints
         ],
-    ) | {
-        name: value
-        for name, value in {**node.settings, "cidrBlock": node.cidr_block}.items()
-        if version == "v2alpha1" or name not in _ALPHA_ONLY
-    }
+    ) | _node_settings({**node.settings, "cidrBlock": node.cidr_block}, version)
+
+
+def _node_settings(settings: Json, version: Version) -> Json:
+    return {name: value for name, value in settings.items() if version == "v2alpha1" or name not in _ALPHA_ONLY}
+
+
+def queued_resource_json(resource: QueuedResource, version: Version) -> Json:
+    settings = copy.deepcopy(resource.settings)
+    for spec in settings["tpu"]["nodeSpec"]:
+        spec["node"] = _node_settings(spec["node"], version)
+        if "multisliceParams" in spec and version == "v2alpha1":
+            spec["multiNodeParams"] = spec.pop("multisliceParams")
+        spec.get("multisliceParams", {}).pop("workloadType", None)
+    if version == "v2":
+        settings.get("guaranteed", {}).pop("reserved", None)
+        if "bestEffort" in settings:
+            settings["spot"] = settings.pop("bestEffort")
+    state = present(state=resource.state, stateInitiator=resource.initiator or None)
+    if resource.state == QueuedState.FAILED:
+        state["failedData"] = {"error": {"code": resource.error_code, "message": resource.error_message, "details": []}}
+    elif resource.state != QueuedState.WAITING_FOR_RESOURCES:
+        state[f"{resource.state.lower()}Data"] = {}
+    return {"name": resource.name, "createTime": format_time(resource.create_time), "state": state, **settings}
 
 
 def _maintenance(start: Micros | None) -> Json | None:
@@ -84,6 +105,10 @@ def operation_json(operation: Operation, version: Version) -> Json:
             **message,
             "error": {"code": operation.error_code, "message": operation.error_message, "details": details},
         }
-    if operation.result is None:
+    queued = operation.subject.startswith("queuedResources/")
+    if operation.result is None or (queued and operation.verb is Verb.DELETE and version == "v2"):
         return {**message, "response": {"@type": "type.googleapis.com/google.protobuf.Empty"}}
+    if queued:
+        shown = queued_resource_json(QueuedResource(**operation.result), version)
+        return {**message, "response": {"@type": f"{package}.QueuedResource", **shown}}
     return {**message, "response": {"@type": f"{package}.Node", **node_json(NodeView(**operation.result), version)}}

@@ -1,6 +1,7 @@
 """The local engine."""
 
 import asyncio
+import dataclasses
 import itertools
 import logging
 import math
@@ -84,9 +85,14 @@ class LocalEngine:
         self._running.by_id.setdefault(launch.task_id, RunningTask(host, list(devices)))
         self._link.send({"op": "start", **start_order(launch, variables, self._files, self._settings)})
 
-    def stop(self, task_id: int) -> None:
+    def set_time_limit(self, task_id: int, seconds: float | None) -> None:
+        if launch := self._deferred.get(task_id):
+            self._deferred[task_id] = dataclasses.replace(launch, time_limit=seconds)
+        self._link.send({"op": "limit", "id": task_id, "time_limit": seconds})
+
+    def stop(self, task_id: int, reason: str) -> None:
         self._deferred.pop(task_id, None)
-        self._link.send({"op": "stop", "id": task_id})
+        self._link.send({"op": "stop", "id": task_id, "reason": reason})
 
     def note(self, task_id: int, text: str) -> None:
         self._link.send({"op": "note", "id": task_id, "text": text})
@@ -154,8 +160,8 @@ class LocalEngine:
                 self._running.supervisor_pid, self._running.by_id = message["pid"], {}
                 self._emit(Census([self._report(status) for status in message["tasks"]]))
             case "output":
-                for kind, number in (owner.split("/") for owner in message["owners"]):
-                    self._emit(OutputWritten(Ref(kind, int(number))))
+                for owner in message["owners"]:
+                    self._emit(OutputWritten(Ref.parse(owner)))
 
     def _on_status(self, status: dict[str, Any]) -> None:
         """A program often crashes before its device's failure is noticed, and must not get the blame."""

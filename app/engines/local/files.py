@@ -26,6 +26,9 @@ class TaskFiles:
     def disks(self, node: Ref) -> str:
         return f"{self.folder(node)}/disks"
 
+    def stop_file(self, task_id: int) -> str:
+        return f"{self._root}/work/stopping/{task_id}"
+
     def logs(self, owner: Ref) -> str:
         return f"{self._root}/logs/{owner}"
 

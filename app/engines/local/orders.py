@@ -24,6 +24,7 @@ def start_order(
     output = home if home and launch.owner == launch.node else files.folder(launch.owner)
     cwd = launch.working_directory or home or output
     env = {**_base_variables(), **launch.inherited_env, **device_variables, "PWD": cwd, "CORRAL_OUTPUT_DIR": output}
+    env["CORRAL_STOP_FILE"] = files.stop_file(launch.task_id)
     if launch.node and home:
         env["CORRAL_DISKS_DIR"] = files.disks(launch.node)
         env["HOME"] = launch.inherited_env.get("HOME", home)
@@ -43,6 +44,7 @@ def start_order(
         log_limit=settings.limits.log_size,
         lasting=launch.lasting,
         time_limit=launch.time_limit,
+        stop_file=files.stop_file(launch.task_id),
         stop_signal=signal.Signals[launch.stop_signal].value,
         grace_period=launch.grace_period,
         cgroup=settings.engine.cgroups,

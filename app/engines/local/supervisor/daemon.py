@@ -132,7 +132,9 @@ class Supervisor:
             case "start":
                 self._tasks.start(cast(protocol.StartOrder, order))
             case "stop":
-                self._tasks.stop(order["id"])
+                self._tasks.stop(order["id"], order["reason"])
+            case "limit":
+                self._tasks.set_time_limit(order["id"], order["time_limit"])
             case "forget":
                 self._tasks.forget(order["id"])
             case "note":

@@ -3,8 +3,8 @@
 A supervisor can outlive an upgrade. So both sides ignore keys that they do not know, and a server must go on speaking
 every earlier VERSION.
 
-To the supervisor: `{"op": "start", ...StartOrder}`, `{"op": "stop" or "forget", "id"}`,
-`{"op": "note", "id", "text"}` and `{"op": "census"}`.
+To the supervisor: `{"op": "start", ...StartOrder}`, `{"op": "stop", "id", "reason"}`, `{"op": "forget", "id"}`,
+`{"op": "limit", "id", "time_limit"}`, `{"op": "note", "id", "text"}` and `{"op": "census"}`.
 To the server: `{"op": "census", "version", "pid", "tasks": [Status]}` (first on every connection),
 `{"op": "status", ...Status}` and `{"op": "output", "owners": [...]}`.
 """
@@ -29,6 +29,8 @@ class StartOrder(TypedDict):
     log_limit: int
     lasting: bool
     time_limit: float | None
+    stop_file: str
+    """Gets the reason before the stop signal is sent, and is removed at the end."""
     stop_signal: int
     grace_period: float
     cgroup: bool

@@ -36,6 +36,8 @@ class Task:
         self.process: subprocess.Popen[bytes] | None = None
         self.pipes: dict[str, int] = {}
         self.log: TaskLog | None = None
+        self.stop_file = ""
+        self.began = time.monotonic()
         self.limit_time: float | None = None
         self.kill_time: float | None = None
         """Set once it is being stopped."""
@@ -69,7 +71,7 @@ class Tasks:
         tree = self._tracker.new_tree(order["cgroup"]) if order["argv"] else None
         status = Status(id=order["id"], start_time=_now(), host=order["host"], devices=order["devices"], tree=tree)
         task = self._live[order["id"]] = Task(status, tree)
-        task.owner, task.lasting = order["owner"], order["lasting"]
+        task.owner, task.lasting, task.stop_file = order["owner"], order["lasting"], order["stop_file"]
         task.stop_signal, task.grace_period = order["stop_signal"], order["grace_period"]
         task.log = TaskLog(order["log_prefix"], order["log_limit"])
         try:
@@ -90,16 +92,19 @@ class Tasks:
             self._by_pid[task.process.pid] = task
             for stream, pipe in task.pipes.items():
                 self._selector.register(pipe, selectors.EVENT_READ, partial(self._pump, task, stream))
-            if order["time_limit"] is not None:
-                task.limit_time = time.monotonic() + order["time_limit"]
-                self._timed.add(task)
+            self.set_time_limit(order["id"], order["time_limit"])
             if order["memory_limit"]:
                 self._memory_limits[task] = order["memory_limit"]
         self._report(task.status)
 
-    def stop(self, task_id: int) -> None:
+    def set_time_limit(self, task_id: int, seconds: float | None) -> None:
+        if (task := self._live.get(task_id)) and task.process and task.kill_time is None:
+            task.limit_time = None if seconds is None else task.began + seconds
+            (self._timed.discard if seconds is None else self._timed.add)(task)
+
+    def stop(self, task_id: int, reason: str) -> None:
         if task := self._live.get(task_id):
-            self._begin_stop(task, task.grace_period)
+            self._begin_stop(task, task.grace_period, reason)
         elif known := self._journal.entries.get(task_id):
             self._report(known["status"])
         else:
@@ -163,7 +168,7 @@ class Tasks:
             if task.limit_time is not None and task.limit_time <= now:
                 task.status["fault"] = "TIME_LIMIT"
                 self._publish(task)
-                self._begin_stop(task, task.grace_period)
+                self._begin_stop(task, task.grace_period, "TIME_LIMIT")
             elif task.kill_time is not None and task.kill_time <= now:
                 self._signal(task, signal.SIGKILL)
             elif task.kill_time is not None and task.process is None:
@@ -230,8 +235,13 @@ class Tasks:
             task.status["fault"] = "START_FAILED"
             self._end(task)
 
-    def _begin_stop(self, task: Task, grace_period: float) -> None:
+    def _begin_stop(self, task: Task, grace_period: float, reason: str = "") -> None:
         first = task.kill_time is None
+        if first and reason and task.stop_file:
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(task.stop_file), exist_ok=True)
+                with open(task.stop_file, "w") as file:
+                    file.write(reason + "\n")
         if first:
             task.limit_time, task.kill_time = None, time.monotonic() + grace_period
             self._timed.add(task)
@@ -249,6 +259,9 @@ class Tasks:
             self._close_pipe(task, stream)
         if task.log:
             task.log.close()
+        if task.kill_time is not None and task.stop_file:
+            with contextlib.suppress(OSError):
+                os.unlink(task.stop_file)
         task.status["end_time"] = _now()
         del self._live[task.status["id"]]
         self._timed.discard(task)

@@ -123,10 +123,11 @@ def children(pid: int) -> list[int] | None:
 def signal_all(tree: Tree, number: int, first: int | None) -> bool:
     """Returns whether there was any process to signal."""
     pids = members(tree, first)
-    for pid in pids:
+    # Parents first, or a shell could see its child die and exit before its own trap has run.
+    for pid in sorted(pids, key=lambda pid: (pid != first, _start_time(pid), pid)) if number else ():
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
-            if number not in (0, signal.SIGKILL):
+            if number != signal.SIGKILL:
                 os.kill(pid, signal.SIGCONT)
     return bool(pids)
 
@@ -145,6 +146,10 @@ def _marker_of(pid: int) -> int | None:
         return next((int(word) for word in line.split() if word.isdigit()), None)
     except OSError:
         return None
+
+
+def _start_time(pid: int) -> int:
+    return sum(map(int, read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()[19:20]))
 
 
 def _is_alive(pid: int) -> bool:

@@ -1,0 +1,150 @@
+"""The four routes of Determined's job queue."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Query, Response
+
+from app.api.determined import queue_messages as messages
+from app.api.determined.wire import DEFAULT_PRIORITY, Limit, Offset, determined_router, number_for, paginate
+from app.api.google.routing import Call
+from app.api.google.wire import Empty, Json, reply
+from app.domain.errors import FailedPrecondition, NotFound, quoted
+from app.domain.jobs import Job
+from app.domain.names import Ref
+from app.domain.nodes import Node, QueuedResource
+from app.domain.units import format_time
+from app.scheduler.requests import DAY
+from app.services.editing import Changes
+from app.services.queue import Entry, QueueUpdate, Standing
+
+router = determined_router()
+
+_STATES = {
+    Standing.QUEUED: "STATE_QUEUED",
+    Standing.RUNNING: "STATE_SCHEDULED",
+    Standing.BACKFILLED: "STATE_SCHEDULED_BACKFILLED",
+}
+_ID_PREFIXES = {"jobs": "", "nodes": "node-", "queuedResources": "queued-resource-"}
+
+
+@dataclass
+class _Listing:
+    pool: Annotated[str, Query(alias="resourcePool", description="The default pool if absent.")] = ""
+    order_by: Annotated[messages.OrderBy, Query(alias="orderBy")] = "ORDER_BY_ASC"
+    states: Annotated[list[messages.JobState], Query()] = ()  # type: ignore[assignment]
+    offset: Offset = 0
+    limit: Limit = 0
+
+
+@router.get("/job-queues", response_model=messages.GetJobsResponse)
+async def get_jobs(call: Call, listing: Annotated[_Listing, Depends()]) -> Response:
+    """A pool's running and waiting work, in order."""
+    found, pagination = await _list(call, listing)
+    return reply({"jobs": found, "pagination": pagination})
+
+
+@router.get("/job-queues-v2", response_model=messages.GetJobsV2Response)
+async def get_jobs_v2(call: Call, listing: Annotated[_Listing, Depends()]) -> Response:
+    found, pagination = await _list(call, listing)
+    return reply({"jobs": [{"full": each} for each in found], "pagination": pagination})
+
+
+@router.get("/job-queues/stats", response_model=messages.GetJobQueueStatsResponse)
+async def get_job_queue_stats(
+    call: Call,
+    pools: Annotated[list[str], Query(alias="resourcePools", description="All if absent.")] = (),  # type: ignore[assignment]
+) -> Response:
+    results = []
+    for pool in await call.services.fleet.pools(call.caller):
+        if not pools or pool.name in pools:
+            waits = await call.services.queue.mean_waits(call.caller, pool.name)
+            days = [{"periodStart": format_time(day * DAY)[:10], "seconds": mean} for day, mean in waits.items()]
+            results.append({"resourcePool": pool.name, "stats": await queue_stats(call, pool.name), "aggregates": days})
+    return reply({"results": results})
+
+
+@router.post("/job-queues", response_model=Empty)
+async def update_job_queue(call: Call, body: messages.UpdateJobQueueRequest) -> Response:
+    """Applies the updates in order. If one is refused, none takes effect."""
+    await call.services.queue.update(call.caller, [_update(each) for each in body.updates])
+    return reply({})
+
+
+async def queue_stats(call: Call, pool: str) -> Json:
+    entries = await call.services.queue.entries(call.caller, pool)
+    queued = sum(entry.standing is Standing.QUEUED for entry in entries)
+    return {"queuedCount": queued, "scheduledCount": len(entries) - queued}
+
+
+def job_id(ref: Ref) -> str:
+    return f"{_ID_PREFIXES[ref.kind]}{ref.id}"
+
+
+def title(subject: Job | Node | QueuedResource) -> str:
+    """`det` prints it as it comes, so nothing in it may control a terminal."""
+    if isinstance(subject, Job):
+        command = subject.spec.command
+        text = subject.display_name or (command if isinstance(command, str) else " ".join(command))[:60]
+        return "".join(each if each.isprintable() else " " for each in text)
+    return subject.name.split("/", 4)[4]
+
+
+async def _list(call: Call, listing: _Listing) -> tuple[Sequence[Json], Json]:
+    services = call.services
+    pool = listing.pool or services.fleet.pool_names()[0]
+    entries = await services.queue.entries(call.caller, pool)
+    services.fleet.hosts_in(pool)
+    if states := set(listing.states) - {"STATE_UNSPECIFIED"}:
+        entries = [entry for entry in entries if _STATES[entry.standing] in states]
+    entries = entries[::-1] if listing.order_by == "ORDER_BY_DESC" else entries
+    page, pagination = paginate(entries, listing.offset, listing.limit, services.settings.limits.page_size)
+    subjects = await services.queue.subjects(call.caller, [entry.request.ref for entry in page])
+    fair = services.settings.pool(pool).policy == "fair_share"
+    return [
+        _job(each, subjects[each.request.ref], pool, fair) for each in page if each.request.ref in subjects
+    ], pagination
+
+
+def _job(entry: Entry, subject: Job | Node | QueuedResource, pool: str, fair: bool) -> Json:
+    request, job = entry.request, subject if isinstance(subject, Job) else None
+    slots = job.spec.slots * job.spec.replicas if job else request.demand.slots
+    gangs = min(job.array.pending + job.array.running, request.parallelism) if job and job.array else 1
+    return {
+        "jobId": job_id(request.ref),
+        "summary": {"state": _STATES[entry.standing], "jobsAhead": -1 if fair else entry.place},
+        "type": f"TYPE_{job.type if job else 'GENERIC'}",
+        "resourcePool": pool,
+        "isPreemptible": request.preemptible,
+        "priority": max(1, min(99, DEFAULT_PRIORITY - request.priority)),
+        "weight": request.weight,
+        "requestedSlots": max(entry.slots_held, slots * gangs),
+        "allocatedSlots": entry.slots_held,
+        "progress": (job.share_done if job else 0) or 0,
+        "workspaceId": number_for(subject.project),
+        "entityId": job_id(request.ref),
+        "name": title(subject),
+        "username": subject.account,
+        "userId": number_for(subject.account),
+        "submissionTime": format_time(subject.create_time),
+    }
+
+
+def _update(control: messages.QueueControl) -> QueueUpdate:
+    number = _job_number(control.job_id)
+    if (anchor := control.behind_of if control.ahead_of is None else control.ahead_of) is not None:
+        return QueueUpdate(number, anchor_id=_job_number(anchor), ahead=control.ahead_of is not None)
+    priority = None if control.priority is None else DEFAULT_PRIORITY - control.priority
+    return QueueUpdate(
+        number, Changes({"weight": control.weight} if control.weight else {}, priority, control.resource_pool)
+    )
+
+
+def _job_number(text: str) -> int:
+    if re.fullmatch("(node|queued-resource)-[0-9]+", text):
+        raise FailedPrecondition(f"{text} is a lease on devices, whose place in the queue cannot be changed.")
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise NotFound(f"There is no job {quoted(text)}.")
+    return int(text)

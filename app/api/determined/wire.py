@@ -1,0 +1,68 @@
+"""Determined's conventions."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Query
+
+from app.api.google.routing import api_router
+from app.api.google.wire import Json, Message
+from app.domain.errors import CorralError, InvalidArgument
+
+Item = TypeVar("Item")
+
+PREFIX = "/api/v1"
+VERSION = "0.38.1"
+DEFAULT_PRIORITY = 42
+_DEFAULT_LIMIT = 100
+
+Offset = Annotated[int, Query(gt=-(2**31), lt=2**31, description="A negative one counts from the end.")]
+Limit = Annotated[int, Query(ge=0, lt=2**31, description="0 means 100.")]
+
+
+class DeterminedErrorDetail(Message):
+    code: int
+    """An RPC code."""
+    reason: str
+    error: str
+
+
+class DeterminedError(Message):
+    error: DeterminedErrorDetail
+
+
+class Pagination(Message):
+    offset: int
+    limit: int
+    start_index: int
+    end_index: int
+    total: int
+
+
+def determined_router() -> APIRouter:
+    return api_router(PREFIX, "Determined", "Determined", DeterminedError)
+
+
+def determined_error(error: CorralError, status: int) -> Json:
+    reason = error.code.name.title().replace("_", "")
+    return {"error": {"code": error.code.value, "reason": reason, "error": error.message}}
+
+
+def paginate(items: Sequence[Item], offset: int, limit: int, most: int) -> tuple[Sequence[Item], Json]:
+    start = offset + len(items) if offset < 0 else offset
+    if not 0 <= start <= len(items):
+        raise InvalidArgument(f"is outside the {len(items)} that there are", field="offset")
+    end = min(len(items), start + min(limit or _DEFAULT_LIMIT, most))
+    return items[start:end], {
+        "offset": offset,
+        "limit": limit,
+        "startIndex": start,
+        "endIndex": end,
+        "total": len(items),
+    }
+
+
+def number_for(name: str) -> int:
+    """Determined knows users and workspaces by number."""
+    return zlib.crc32(name.encode()) % (2**31 - 1) + 1

@@ -1,0 +1,140 @@
+"""The messages of queued resources, for both versions."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
+
+from app.api.google.paging import Listed
+from app.api.google.wire import Empty, Message, Time, enum_schema, proto_enum
+from app.api.tpu.messages import Line, Node, Status, output_only
+from app.domain.units import format_duration, format_time, parse_duration, parse_time
+from app.domain.validation import Integer, key_error
+
+ENUMS = {
+    "QueuedResourceState.State": {
+        "STATE_UNSPECIFIED": 0,
+        "CREATING": 1,
+        "ACCEPTED": 2,
+        "PROVISIONING": 3,
+        "FAILED": 4,
+        "DELETING": 5,
+        "ACTIVE": 6,
+        "SUSPENDING": 7,
+        "SUSPENDED": 8,
+        "WAITING_FOR_RESOURCES": 9,
+    },
+    "QueuedResourceState.StateInitiator": {"STATE_INITIATOR_UNSPECIFIED": 0, "USER": 1, "SERVICE": 2},
+}
+_WORKLOAD_TYPES = {"WORKLOAD_TYPE_UNSPECIFIED": 0, "THROUGHPUT_OPTIMIZED": 1, "AVAILABILITY_OPTIMIZED": 2}
+_STATES, _INITIATORS = ENUMS.values()
+
+DurationText = Annotated[str, AfterValidator(lambda text: format_duration(parse_duration(text)))]
+TimeText = Annotated[Time, AfterValidator(lambda text: format_time(parse_time(text)))]
+
+
+def _at_most_one(message: Message, *names: str) -> None:
+    given = [type(message).model_fields[name].alias for name in names if getattr(message, name) not in (None, "")]
+    if len(given) > 1:
+        raise key_error(str(given[1]), f"cannot be given with {given[0]}; choose one")
+
+
+class MultisliceParams(Message):
+    node_count: Annotated[Integer, Field(ge=1, lt=2**31)]
+    node_id_prefix: Line | None = None
+    """By default the queued resource's id."""
+    workload_type: Annotated[str, proto_enum(_WORKLOAD_TYPES), enum_schema(_WORKLOAD_TYPES)] | None = None
+    """Recorded only, and shown only by v2alpha1."""
+
+
+class NodeSpec(Message):
+    parent: Line | None = None
+    node_id: Line | None = None
+    node: Node
+    multislice_params: MultisliceParams | None = None
+    multi_node_params: MultisliceParams | None = None
+    """What v2alpha1 calls `multisliceParams`."""
+
+    @model_validator(mode="after")
+    def _check_naming(self) -> Self:
+        _at_most_one(self, "node_id", "multislice_params", "multi_node_params")
+        return self
+
+
+class Tpu(Message):
+    # SkyPilot sends one spec and no list.
+    node_spec: Annotated[
+        list[NodeSpec], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v), Field(min_length=1)
+    ]
+
+
+class Guaranteed(Message):
+    """Recorded only: a node that is not spot is never preempted."""
+
+    min_duration: DurationText | None = None
+    reserved: StrictBool | None = None
+
+
+class Interval(Message):
+    start_time: TimeText | None = None
+    end_time: TimeText | None = None
+
+
+class QueueingPolicy(Message):
+    valid_until_duration: DurationText | None = None
+    valid_until_time: TimeText | None = None
+    valid_after_duration: DurationText | None = None
+    valid_after_time: TimeText | None = None
+    valid_interval: Interval | None = None
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        _at_most_one(self, *type(self).model_fields)
+        return self
+
+
+class FailedData(Message):
+    error: Status
+
+
+class QueuedResourceState(Message):
+    state: Annotated[str, proto_enum(_STATES), enum_schema(_STATES)] | None = None
+    state_initiator: Annotated[str, proto_enum(_INITIATORS), enum_schema(_INITIATORS)] | None = None
+    failed_data: FailedData | None = None
+    creating_data: Empty | None = None
+    accepted_data: Empty | None = None
+    provisioning_data: Empty | None = None
+    deleting_data: Empty | None = None
+    active_data: Empty | None = None
+    suspending_data: Empty | None = None
+    suspended_data: Empty | None = None
+
+
+class QueuedResource(Message):
+    tpu: Tpu
+    spot: Empty | None = None
+    best_effort: Empty | None = None
+    """The same as `spot`, which is how v2 shows it."""
+    guaranteed: Guaranteed | None = None
+    queueing_policy: QueueingPolicy | None = None
+    reservation_name: Line | None = None
+    """Recorded only."""
+    name: str | None = output_only()
+    create_time: Time | None = output_only()
+    state: QueuedResourceState | None = output_only()
+
+    @model_validator(mode="after")
+    def _check_tier(self) -> Self:
+        _at_most_one(self, "spot", "best_effort", "guaranteed")
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """With v2's name for the one field that has two."""
+        found = self.model_dump(by_alias=True, exclude_none=True)
+        for spec in found["tpu"]["nodeSpec"]:
+            if "multiNodeParams" in spec:
+                spec["multisliceParams"] = spec.pop("multiNodeParams")
+        return found
+
+
+class ListQueuedResourcesResponse(Listed):
+    queued_resources: list[QueuedResource]

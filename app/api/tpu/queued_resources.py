@@ -1,0 +1,64 @@
+"""Routes for queued resources."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+
+from app.api.google.paging import Paged
+from app.api.google.routing import Call
+from app.api.google.wire import RequestIdParameter, reply
+from app.api.tpu.messages import NamedRequest
+from app.api.tpu.operation_messages import Operation
+from app.api.tpu.queued_messages import ListQueuedResourcesResponse, QueuedResource
+from app.api.tpu.views import Version, operation_json, queued_resource_json
+from app.services.queued_resources import QueuedCall
+
+Name = Annotated[str, Path(alias="queuedResource")]
+
+
+def add_routes(router: APIRouter, version: Version) -> None:
+    resources = "/locations/{location}/queuedResources"
+    one = resources + "/{queuedResource}"
+
+    @router.get(resources, response_model=ListQueuedResourcesResponse)
+    async def list_queued_resources(call: Call, project: str, location: str, listing: Paged) -> Response:
+        page = await call.services.queued_resources.list(call.caller, project, location, listing.query())
+        return listing.reply("queuedResources", page, lambda each: queued_resource_json(each, version))
+
+    @router.get(one, response_model=QueuedResource)
+    async def get_queued_resource(call: Call, project: str, location: str, name: Name) -> Response:
+        found = await call.services.queued_resources.get(QueuedCall(call.caller, project, location, name))
+        return reply(queued_resource_json(found, version))
+
+    @router.post(resources, response_model=Operation)
+    async def create_queued_resource(
+        call: Call,
+        project: str,
+        location: str,
+        body: QueuedResource,
+        name: Annotated[str, Query(alias="queuedResourceId", description="Made up if absent.")] = "",
+        request_id: RequestIdParameter = "",
+    ) -> Response:
+        """Waits in the queue like a job, and then creates all of its nodes at once."""
+        queued_call = QueuedCall(call.caller, project, location, name, version, request_id)
+        return reply(operation_json(await call.services.queued_resources.create(queued_call, body.settings()), version))
+
+    @router.delete(one, response_model=Operation)
+    async def delete_queued_resource(
+        call: Call,
+        project: str,
+        location: str,
+        name: Name,
+        force: Annotated[bool, Query(description="Delete its nodes too.")] = False,
+        request_id: RequestIdParameter = "",
+    ) -> Response:
+        queued_call = QueuedCall(call.caller, project, location, name, version, request_id)
+        return reply(operation_json(await call.services.queued_resources.delete(queued_call, force), version))
+
+    @router.post(one + ":reset", response_model=Operation)
+    async def reset_queued_resource(
+        call: Call, project: str, location: str, name: Name, body: NamedRequest | None = None
+    ) -> Response:
+        """Restarts its nodes."""
+        queued_call = QueuedCall(call.caller, project, location, name, version)
+        return reply(operation_json(await call.services.queued_resources.reset(queued_call), version))

@@ -1,0 +1,129 @@
+"""Reads a trace of jobs from a CSV file, as a script or a spreadsheet writes one."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from app.cli.client import CommandError
+from app.cli.options import read_text
+from app.domain.errors import quoted, suggestion
+from app.domain.units import parse_duration
+from app.scheduler.replay import TracedJob
+
+_REQUIRED = ("submit", "duration")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
+_YES, _NO = ("true", "yes", "y", "1"), ("false", "no", "n", "0")
+_LARGEST = 1e11
+
+
+def _number(text: str) -> float:
+    if "," in text:
+        raise ValueError("has a comma, which could mean two things; write it like 1234.5")
+    if not _NUMBER.fullmatch(text) or abs(float(text)) > _LARGEST:
+        raise ValueError("is not a number in range")
+    return float(text)
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not ((number := _number(text)).is_integer() and least <= number <= most):
+            raise ValueError(f"should be a whole number from {least} to {most}")
+        return int(number)
+
+    return read
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError:
+        seconds = _number(text)
+    if seconds < 0:
+        raise ValueError("should not be negative")
+    return seconds
+
+
+def _moment(text: str) -> float:
+    if not re.match("[0-9]{4}-", text):
+        return _seconds(text)
+    moment = datetime.fromisoformat(text)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _weight(text: str) -> float:
+    if (weight := _number(text)) <= 0:
+        raise ValueError("should be above 0")
+    return weight
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in _YES + _NO:
+        raise ValueError("should be true or false")
+    return text.lower() in _YES
+
+
+_COLUMNS: dict[str, Callable[[str], Any]] = {
+    "submit": _moment,
+    "duration": _seconds,
+    "account": str,
+    "slots": _whole(0, 2**20),
+    "replicas": _whole(1, 2**20),
+    "priority": _whole(-1000, 1000),
+    "preemptible": _flag,
+    "weight": _weight,
+}
+
+
+def read_trace(file: str) -> tuple[list[TracedJob], list[str]]:
+    """With a note on each column that is not used."""
+    lines = io.StringIO(read_text(file)).readlines()
+    start, delimiter, header = _find_header(file, lines)
+    if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
+        raise CommandError(f"{file} has two columns named {repeated[0]}; keep one")
+    reader, jobs = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True), []
+    try:
+        for row in reader:
+            cells, where = [*map(_tidy, row)], f"{file}, line {start + 1 + reader.line_num}"
+            if any(cells) and not cells[0].startswith("#") and [cell.lower() for cell in cells] != header:
+                jobs.append(_job(where, header, cells))
+    except csv.Error as error:
+        raise CommandError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None
+    if not jobs:
+        raise CommandError(f"{file} has no jobs below its header")
+    unknown = (name for name in header if name and name not in _COLUMNS)
+    return jobs, [f"the column {quoted(name)} is not used; {suggestion(name, _COLUMNS)}" for name in unknown]
+
+
+def _tidy(cell: str) -> str:
+    return "".join(each for each in unicodedata.normalize("NFKC", cell) if unicodedata.category(each) != "Cf").strip()
+
+
+def _find_header(file: str, lines: list[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines[:50]):
+        for delimiter in ",;\t|":
+            header = [_tidy(cell).strip('"').lower() for cell in line.split(delimiter)]
+            if set(_REQUIRED) <= set(header):
+                return number, delimiter, header
+    raise CommandError(
+        f"{file} needs a header row with submit and duration, and may have: {', '.join(list(_COLUMNS)[2:])}"
+    )
+
+
+def _job(where: str, header: list[str], cells: list[str]) -> TracedJob:
+    if any(cells[len(header) :]):
+        raise CommandError(f"{where} has more cells than the header")
+    values = {}
+    for name, text in zip(header, cells, strict=False):
+        if name in _COLUMNS and text:
+            try:
+                values[name] = _COLUMNS[name](text)
+            except ValueError as error:
+                raise CommandError(f"{where}: {name} {quoted(text)} {error}") from None
+    # A blank in these is more likely a hole in the data than a wish for the default.
+    if missing := [name for name in (*_REQUIRED, "slots") if name in header and name not in values]:
+        raise CommandError(f"{where} has no {missing[0]}")
+    return TracedJob(**values)

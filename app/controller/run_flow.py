@@ -1,0 +1,118 @@
+"""Takes one attempt of a job or an array's element from its start to its end, and decides what follows."""
+
+import signal
+from collections.abc import Sequence
+
+from app.controller.requests import job_gang
+from app.controller.step import Step, payer_of
+from app.domain.jobs import MAX_REQUEUES, Element, EndReason, Job
+from app.domain.names import Ref
+from app.domain.states import JobState, TaskState
+from app.domain.tasks import Fault, GangKey, Role, Task
+from app.domain.units import format_duration
+from app.scheduler.placement import Allocations
+from app.scheduler.requests import Request
+from app.store import runs
+
+_SHELL_CODES = {126: "a program is not executable", 127: "a program was not found"}
+# After any other reason, a later exit is only an echo of the first failure.
+_ENDED_BY_CORRAL = (
+    EndReason.CANCELLED,
+    EndReason.TIME_LIMIT,
+    EndReason.OUT_OF_MEMORY,
+    EndReason.IDLE,
+    EndReason.NODE_STOPPED,
+)
+_ENDS_OF_ARRAYS = (EndReason.ARRAY_FAILED, EndReason.THRESHOLD_REACHED, EndReason.NODE_STOPPED)
+
+
+def begin(step: Step, job: Job, run: Job | Element, allocations: Allocations) -> None:
+    gang = job_gang(job, run, job.pool)
+    step.charges.add_wait(payer_of(gang), run.queue_time, step.transaction.now)
+    step.add_tasks(job, gang, run.attempt, Role.MAIN, dict(enumerate(allocations)))
+    if job.node_id is not None:
+        step.due.add(Ref("nodes", job.node_id))
+
+
+def advance(step: Step, key: GangKey) -> None:
+    """For a run that is RUNNING or STOPPING."""
+    job, run = step.run(key)
+    if not (remaining := step.memory.tasks_in(key)):
+        _conclude(step, job, run)
+        return
+    working = [task for task in remaining if task.exit_time is None]
+    if run.end_reason is None and (trouble := _trouble(step, working)):
+        runs.interrupt(step.transaction, run, *trouble)
+    if run.end_reason is not None:
+        step.stop(remaining, run.end_reason)
+    known = step.memory.cluster.gangs[key]
+    if known.request.time_limit != job.spec.time_limit:
+        step.orders.time_limits |= {task.id: job.spec.time_limit for task in working}
+    step.memory.revise(job_gang(job, run, known.pool, finishing=not working))
+
+
+def preempt(step: Step, key: GangKey, preemptor: Request) -> None:
+    _, run = step.run(key)
+    if run.state is JobState.RUNNING:
+        runs.interrupt(step.transaction, run, EndReason.PREEMPTED, f"It was preempted for {preemptor.name}.")
+    for task in step.memory.tasks_in(key):
+        step.look_at(task)
+
+
+def note_outcome(step: Step, task: Task) -> None:
+    """The first task to fail decides the attempt, and its gang is stopped."""
+    if task.fault is None and task.exit_code == 0 and task.state is not TaskState.CANCELLED:
+        return
+    job, run = step.run(task.gang)
+    decides = run.state is JobState.RUNNING
+    if decides:
+        # A peer on a good device often fails first, when the one on the broken device stops answering.
+        trouble = _trouble(step, [task, *step.memory.tasks_in(task.gang)])
+        blameless = trouble if trouble and trouble[0] is EndReason.DEVICE_FAILED else None
+        runs.interrupt(step.transaction, run, *(blameless or _failure(job, task)))
+    if run.exit_code is None and task.exit_code is not None and (decides or run.end_reason in _ENDED_BY_CORRAL):
+        runs.update(step.transaction, run, exit_code=task.exit_code)
+
+
+def _trouble(step: Step, tasks: Sequence[Task]) -> tuple[EndReason, str] | None:
+    return next(filter(None, map(step.trouble, tasks)), None)
+
+
+def _failure(job: Job, task: Task) -> tuple[EndReason, str]:
+    who = f"Task {task.rank}" if job.spec.replicas > 1 else "The task"
+    match task.fault:
+        case Fault.START_FAILED:
+            return EndReason.START_FAILED, f"{who} could not start: {task.message}."
+        case Fault.TIME_LIMIT:
+            return EndReason.TIME_LIMIT, f"It reached its time limit of {format_duration(job.spec.time_limit or 0)}."
+        case Fault.OUT_OF_MEMORY:
+            return (
+                EndReason.OUT_OF_MEMORY,
+                f"{who} ran out of memory: {task.message}. Ask for more `memory`, or use less.",
+            )
+        case Fault.LOST:
+            return EndReason.TASK_LOST, f"{who} was lost: {task.message}."
+    code, cause = task.exit_code or 0, f"; {task.message}." if task.message else "."
+    meaning = _SHELL_CODES.get(code) if isinstance(job.spec.command, str) else None
+    meaning = meaning or next((each.name for each in signal.Signals if code == 128 + each), None)
+    return EndReason.TASK_FAILED, f"{who} exited with code {code}" + (f" ({meaning})" if meaning else "") + cause
+
+
+def _conclude(step: Step, job: Job, run: Job | Element) -> None:
+    transaction, reason, message = step.transaction, run.end_reason, run.end_message
+    again = run.attempt + 1
+    if reason is None:
+        runs.move(transaction, run, JobState.SUCCEEDED, "EXITED")
+    elif reason.gives_way:
+        runs.move(transaction, run, JobState.QUEUED, reason, message, attempt=again)
+    elif reason.blameless and job.spec.requeue and run.requeues_spent < MAX_REQUEUES:
+        spent = run.requeues_spent + 1
+        runs.move(transaction, run, JobState.QUEUED, "REQUEUED", message, attempt=again, requeues_spent=spent)
+    elif reason.worth_retrying and run.retries_spent < job.spec.max_retries:
+        spent = run.retries_spent + 1
+        runs.move(transaction, run, JobState.QUEUED, "RETRIED", message, attempt=again, retries_spent=spent)
+    elif run is not job and reason in _ENDS_OF_ARRAYS:
+        # An element that was only stopped with its array neither failed nor succeeded.
+        runs.move(transaction, run, JobState.CANCELLED, reason, message)
+    else:
+        runs.move(transaction, run, reason.final_state, reason, message)

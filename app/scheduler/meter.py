@@ -1,0 +1,38 @@
+"""An account's recent use of devices, which fades with a half-life of one day."""
+
+import math
+from typing import NamedTuple
+
+from app.domain.units import Micros
+from app.scheduler.requests import DAY
+
+_ONE_SLOT_FOR_EVER = DAY / 1e6 / math.log(2)
+
+
+def fading(age: Micros) -> float:
+    return math.exp2(-age / DAY)
+
+
+def faded_seconds(start: Micros, end: Micros, seen_from: Micros) -> float:
+    """What one slot, held from `start` to `end`, counts for at another time."""
+    return _ONE_SLOT_FOR_EVER * (fading(seen_from - end) - fading(seen_from - start))
+
+
+class Meter(NamedTuple):
+    """The reading tends to what the slots now held would come to in the end; `offset` is its distance from that."""
+
+    slots: int = 0
+    offset: float = 0
+    time: Micros = 0
+
+    def read(self, now: Micros) -> float:
+        """In device-seconds."""
+        return self.slots * _ONE_SLOT_FOR_EVER + self.offset * fading(max(0, now - self.time))
+
+    def changed(self, slots: int, time: Micros) -> "Meter":
+        """After that many slots were taken, or given back if negative. Changes may come in any order."""
+        return self.plus(-slots * _ONE_SLOT_FOR_EVER, time)._replace(slots=self.slots + slots)
+
+    def plus(self, seconds: float, time: Micros) -> "Meter":
+        latest = max(time, self.time)
+        return Meter(self.slots, self.offset * fading(latest - self.time) + seconds * fading(latest - time), latest)

@@ -1,0 +1,81 @@
+"""Who goes first in a pool."""
+
+import bisect
+from collections import Counter
+from typing import Any
+
+from app.domain.jobs import MAX_PRIORITY
+from app.domain.names import Ref
+from app.domain.units import Micros
+from app.scheduler.cluster import Cluster
+from app.scheduler.queue import Queue
+from app.scheduler.requests import DAY, Request
+
+Rank = tuple[Any, ...]
+"""Smaller goes first."""
+
+_PROMISED, _AGED, _ORDINARY = range(3)
+# Use is counted as it happens, so without this one account would take all that a single pass hands out.
+_SECONDS_CHARGED_AT_ONCE = 60
+
+
+class Ranking:
+    def __init__(self, cluster: Cluster, pool: str, now: Micros) -> None:
+        self._cluster = cluster
+        self._pool = cluster.pool(pool)
+        self._aged_before = now - DAY
+        self._usage = {account: max(0.0, meter.read(now)) for account, meter in self._pool.meters.items()}
+        self.claimed_slots: Counter[str] = Counter()
+        """This and `claimed_gangs` count what has been promised in this pass and does not run yet."""
+        self.claimed_gangs: Counter[Ref] = Counter()
+
+    def standing(self, request: Request) -> int:
+        """Higher goes first and may preempt lower. Under fair share only returning and spot nodes stand out."""
+        if not self._pool.fair:
+            return request.priority
+        if request.ref.kind == "jobs":
+            return 0
+        return (request.priority > MAX_PRIORITY) - request.preemptible
+
+    def rank(self, request: Request) -> Rank:
+        if request.position < self._aged_before and request.ages:
+            return -self.standing(request), _AGED, request.position, request.ref
+        account = request.ranked_as or request.account
+        usage = self._usage.get(account, 0.0)
+        if not self._pool.fair:
+            return -request.priority, _ORDINARY, usage, request.position, request.ref
+        share = self.slots_of_job(request) / request.weight
+        within_account = (share, -request.weight, -request.priority, request.position, request.ref)
+        return -self.standing(request), _ORDINARY, self.slots_of_account(account), usage, account, *within_account
+
+    def promised_rank(self, request: Request, place: int) -> Rank:
+        return -self.standing(request), _PROMISED, place
+
+    def effective_rank(self, request: Request) -> Rank:
+        places = (place for place, promise in enumerate(self._pool.promises) if promise.ref == request.ref)
+        return self.rank(request) if (place := next(places, None)) is None else self.promised_rank(request, place)
+
+    def charge(self, request: Request) -> None:
+        charge = _SECONDS_CHARGED_AT_ONCE * request.demand.slots
+        self._usage[request.account] = self._usage.get(request.account, 0) + charge
+
+    def slots_of_account(self, account: str) -> int:
+        return self._pool.slots_held[account] + self.claimed_slots[account]
+
+    def slots_of_job(self, request: Request) -> int:
+        ref, cluster = request.ref, self._cluster
+        gangs = cluster.running.get(ref, 0) - cluster.stopping.get(ref, 0) + self.claimed_gangs.get(ref, 0)
+        return gangs * request.demand.slots
+
+    def count_ahead(self, queue: Queue, request: Request) -> int:
+        """How many requests come before this one in its pool, or on its node."""
+        own, node_id = self.effective_rank(request), request.demand.node_id
+        waiting, count = queue.pools.get(self._pool.name), 0
+        for requests in (line.requests for line in waiting.accounts.values()) if waiting else ():
+            if requests[0].demand.node_id == node_id and self.rank(requests[0]) < own:
+                whole = self.rank(requests[-1]) < own
+                count += len(requests) if whole else bisect.bisect_left(requests, own, key=self.rank)
+        for ref in dict.fromkeys(promise.ref for promise in self._pool.promises) if node_id is None else ():
+            if other := queue.get(ref):
+                count += (self.effective_rank(other) < own) - (self.rank(other) < own)
+        return count

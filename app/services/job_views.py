@@ -1,0 +1,81 @@
+"""Adds to jobs what is worked out on read: why and how long they wait, and how they use their devices."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from app.controller.memory import Memory
+from app.controller.requests import job_request
+from app.controller.telemetry import Idleness, Telemetry
+from app.domain.errors import listed
+from app.domain.jobs import Job
+from app.domain.states import JobState
+from app.domain.units import Micros
+from app.plugins import waitable
+from app.scheduler.explain import Advice, Explainer, Wait, WaitReason
+from app.scheduler.shortage import MOST_BLOCKERS
+from app.services.forecasts import Forecaster
+from app.store import jobs
+
+_NOT_IN_THE_QUEUE = (WaitReason.DEPENDENCY, WaitReason.PAUSED, WaitReason.IMPOSSIBLE)
+
+
+@dataclass(slots=True)
+class JobView:
+    job: Job
+    wait: Wait | None = None
+    jobs_ahead: int = 0
+    estimate: Micros | None = None
+    advice: Sequence[Advice] = ()
+    idleness: Idleness | None = None
+
+
+def awaited_by(connection: Connection, found: Sequence[Job]) -> Mapping[int, Job]:
+    ids = {other for job in found if job.state is JobState.QUEUED for other, _ in job.awaited[:MOST_BLOCKERS]}
+    return jobs.find_many(connection, ids) if ids else {}
+
+
+class JobViewer:
+    def __init__(self, memory: Memory, telemetry: Telemetry, forecaster: Forecaster) -> None:
+        self._memory = memory
+        self._telemetry = telemetry
+        self._forecaster = forecaster
+
+    def views(self, found: Sequence[Job], others: Mapping[int, Job], advise: bool = False) -> list[JobView]:
+        """`others` is from `awaited_by`."""
+        memory, views = self._memory, [JobView(job) for job in found]
+        explainer = Explainer(memory.cluster, memory.queue, memory.reservations, time.time_ns() // 1000)
+        for view in views:
+            job = view.job
+            if unstored := memory.usage.get(job.ref):
+                job.usage = unstored.merged(job.usage)
+            if job.state is JobState.RUNNING:
+                view.idleness = self._telemetry.idle_holders.get(job.ref)
+            if job.plugin:
+                job.plugin = waitable.following(job.plugin, others)
+            if job.state is not JobState.QUEUED and not (
+                job.array and job.state is JobState.RUNNING and job.array.pending
+            ):
+                continue
+            request = job_request(job)
+            view.jobs_ahead = explainer.count_ahead(request)
+            view.wait = _dependency_wait(job, others) if job.awaited else explainer.wait(request)
+            if view.wait.reason is WaitReason.NODE_BUSY and not view.wait.blocked_by:
+                view.wait = Wait(view.wait.reason, view.wait.message, (job.spec.node,))
+            if advise and view.wait.reason in (WaitReason.RESOURCES, WaitReason.PRIORITY, WaitReason.UNAVAILABLE):
+                view.advice = [each for each in explainer.advice(request) if not (each.slots and job.start_time)]
+        return views
+
+    async def add_estimates(self, views: Sequence[JobView], patience: float) -> None:
+        if waiting := [view for view in views if view.wait and view.wait.reason not in _NOT_IN_THE_QUEUE]:
+            estimates = await self._forecaster.estimates([view.job.ref for view in waiting], patience)
+            for view in waiting:
+                view.estimate = estimates.get(view.job.ref)
+
+
+def _dependency_wait(job: Job, others: Mapping[int, Job]) -> Wait:
+    awaited = [f"job {other} to {'end' if condition == 'ENDED' else 'succeed'}" for other, condition in job.awaited]
+    names = tuple(dict.fromkeys(others[other].name for other, _ in job.awaited if other in others))
+    return Wait(WaitReason.DEPENDENCY, f"It waits for {listed(awaited, MOST_BLOCKERS)}.", names[:MOST_BLOCKERS])

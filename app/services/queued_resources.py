@@ -1,0 +1,190 @@
+"""What people do with queued resources."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from app.controller.memory import Memory
+from app.controller.requests import node_shape
+from app.domain.errors import AlreadyExists, CorralError, FailedPrecondition, InvalidArgument, NotFound, listed, quoted
+from app.domain.names import NodeName, check_resource_id, check_scope
+from app.domain.nodes import NodeSettings, Operation, QueuedResource, Verb
+from app.domain.queries import ListQuery, Page
+from app.domain.states import NodeState, QueuedState
+from app.domain.units import Micros, parse_duration, parse_time
+from app.scheduler.requests import Demand
+from app.scheduler.shortage import why_impossible
+from app.services.access import Caller, authorize_project
+from app.services.nodes import NodeService, authorize_location_listing, check_idle, repeated
+from app.store import nodes, operations, queued_resources
+from app.store.database import Database
+from app.store.transaction import Transaction
+
+MOST_NODES = 256
+
+
+@dataclass(frozen=True)
+class QueuedCall:
+    caller: Caller
+    project: str
+    pool: str
+    short_name: str
+    api_version: str = ""
+    request_id: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"projects/{self.project}/locations/{self.pool}/queuedResources/{self.short_name}"
+
+
+class QueuedResourceService:
+    def __init__(self, database: Database, memory: Memory, node_service: NodeService) -> None:
+        self._database = database
+        self._memory = memory
+        self._nodes = node_service
+
+    async def get(self, call: QueuedCall) -> QueuedResource:
+        _authorize(call)
+        await self._memory.catch_up()
+        return await self._database.read(lambda connection: _require(connection, call))
+
+    async def list(self, caller: Caller, project: str, location: str, query: ListQuery) -> Page[QueuedResource]:
+        scope = authorize_location_listing(caller, project, location)
+        return await self._database.read(lambda connection: queued_resources.page(connection, *scope, query))
+
+    async def create(self, call: QueuedCall, given: dict[str, Any]) -> Operation:
+        """Its operation is done at once, since it is the resource's own state that tells of the wait."""
+        _authorize(call)
+        short_name = call.short_name or f"queued-{uuid.uuid4().hex[:10]}"
+        if not re.fullmatch(r"(?!\.+$)[A-Za-z0-9_.~+%-]{1,128}", short_name):
+            raise InvalidArgument("use up to 128 letters, digits and _ . ~ + % -", field="queuedResourceId")
+
+        def create(transaction: Transaction) -> Operation:
+            if first := repeated(
+                transaction, call.project, call.request_id, Verb.CREATE, call.short_name and call.name
+            ):
+                return first
+            if queued_resources.find(
+                transaction.connection, project=call.project, pool=call.pool, short_name=short_name
+            ):
+                raise AlreadyExists(f"{call.name} already exists; choose another id", field="queuedResourceId")
+            validity = _validity(given.get("queueingPolicy", {}), transaction.now)
+            resource = QueuedResource(
+                0,
+                call.project,
+                call.pool,
+                short_name,
+                call.caller.account,
+                call.api_version,
+                given,
+                transaction.now,
+                *validity,
+            )
+            queued_resources.add(transaction, resource)
+            self._add_nodes(transaction, call, resource)
+            operation = _begin(transaction, call, Verb.CREATE, resource)
+            operations.finish(transaction, operation, resource)
+            return operation
+
+        return await self._database.write(call.caller.account, create)
+
+    async def delete(self, call: QueuedCall, force: bool) -> Operation:
+        _authorize(call)
+
+        def delete(transaction: Transaction) -> Operation:
+            if first := repeated(transaction, call.project, call.request_id, Verb.DELETE, call.name):
+                return first
+            check_idle(transaction.connection, (resource := _require(transaction.connection, call)).ref)
+            members = nodes.of_queued_resource(transaction.connection, resource.id)
+            spent = (NodeState.QUEUED, NodeState.PREEMPTED, NodeState.DELETING)
+            if not force and (alive := [node.short_name for node in members if node.state not in spent]):
+                raise FailedPrecondition(
+                    f"{resource.name} still has nodes ({listed(alive)}); delete them, or pass force."
+                )
+            queued_resources.move(transaction, resource, QueuedState.DELETING, "REQUESTED")
+            return _begin(transaction, call, Verb.DELETE, resource)
+
+        return await self._database.write(call.caller.account, delete)
+
+    async def reset(self, call: QueuedCall) -> Operation:
+        _authorize(call)
+
+        def reset(transaction: Transaction) -> Operation:
+            check_idle(transaction.connection, (resource := _require(transaction.connection, call)).ref)
+            if resource.state is not QueuedState.ACTIVE:
+                raise FailedPrecondition(f"{resource.name} is {resource.state}; only an ACTIVE one can be reset.")
+            for node in nodes.of_queued_resource(transaction.connection, resource.id):
+                check_idle(transaction.connection, node.ref)
+                if node.state is NodeState.READY:
+                    nodes.restart(transaction, node, NodeState.RESTARTING, "Its queued resource was reset.")
+            transaction.changed.add(resource.ref)
+            return _begin(transaction, call, Verb.RESET, resource)
+
+        return await self._database.write(call.caller.account, reset)
+
+    def _add_nodes(self, transaction: Transaction, call: QueuedCall, resource: QueuedResource) -> None:
+        shapes = []
+        for count, (field, node_id, settings) in enumerate(_planned_nodes(resource), start=1):
+            if count > MOST_NODES:
+                raise InvalidArgument(f"has at most {MOST_NODES} nodes", field="tpu.nodeSpec", reason="LIMIT_REACHED")
+            name = NodeName(call.project, call.pool, check_resource_id(node_id, f"{field}.nodeId"))
+            try:
+                shapes.append(
+                    node_shape(self._nodes.add(transaction, call.caller, name, call.api_version, settings, resource))
+                )
+            except CorralError as error:
+                raise type(error)(error.message, reason=error.reason, field=field) from None
+        if problem := why_impossible(self._memory.cluster, Demand.of(*shapes)):
+            raise InvalidArgument(problem, field="tpu.nodeSpec", reason="IMPOSSIBLE_REQUEST")
+
+
+def _planned_nodes(resource: QueuedResource) -> Iterator[tuple[str, str, NodeSettings]]:
+    """Each with the field that asks for it, and its id."""
+    given, parent = resource.settings, resource.name.partition("/queuedResources")[0]
+    for place, spec in enumerate(given["tpu"]["nodeSpec"]):
+        field, settings = f"tpu.nodeSpec[{place}]", {**spec["node"], "queuedResource": resource.name}
+        if spec.get("parent", "") not in ("", parent):
+            raise InvalidArgument(f"should be {parent}, like the queued resource's", field=f"{field}.parent")
+        for tier, flag in (("spot", "spot"), ("bestEffort", "preemptible")):
+            if tier in given:
+                settings["schedulingConfig"] = {**settings.get("schedulingConfig", {}), flag: True}
+        if several := spec.get("multisliceParams"):
+            prefix = several.get("nodeIdPrefix") or resource.short_name
+            for number in range(several["nodeCount"]):
+                yield field, f"{prefix}-{number}", {**settings, "multisliceNode": True}
+        else:
+            yield field, spec.get("nodeId") or resource.short_name, settings
+
+
+def _validity(policy: dict[str, Any], now: Micros) -> tuple[Micros | None, Micros | None]:
+    def moment(side: str, end: str) -> Micros | None:
+        if duration := policy.get(f"valid{side}Duration"):
+            return now + round(parse_duration(duration) * 1e6)
+        text = policy.get(f"valid{side}Time") or policy.get("validInterval", {}).get(end)
+        return parse_time(text) if text else None
+
+    after, until = moment("After", "startTime"), moment("Until", "endTime")
+    if until is not None and until <= max(now, after or 0):
+        raise InvalidArgument("ends before it begins, or has already ended", field="queueingPolicy")
+    return after, until
+
+
+def _authorize(call: QueuedCall) -> None:
+    authorize_project(call.caller, call.project)
+    check_scope(call.pool, "location")
+
+
+def _require(connection: Connection, call: QueuedCall) -> QueuedResource:
+    if found := queued_resources.find(connection, project=call.project, pool=call.pool, short_name=call.short_name):
+        return found
+    raise NotFound(
+        f"Queued resource {quoted(call.short_name)} was not found in project {call.project}, location {call.pool}."
+    )
+
+
+def _begin(transaction: Transaction, call: QueuedCall, verb: Verb, resource: QueuedResource) -> Operation:
+    return operations.begin(transaction, resource, verb, call.caller.account, call.api_version, call.request_id)

@@ -1,0 +1,64 @@
+"""The ledger: device time and waiting time, by day (UTC), pool, account and project."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from app.domain.units import Micros
+from app.scheduler.meter import faded_seconds
+from app.scheduler.requests import DAY
+from app.store.tables import usage
+
+_c = usage.c
+_FIGURES = [column.name for column in usage.c if not column.primary_key]
+_ADD = (
+    usage.update()
+    .where(*(column == bindparam(f"key_{column.name}") for column in usage.primary_key))
+    .values({name: _c[name] + bindparam(f"more_{name}") for name in _FIGURES})
+)
+
+
+class Payer(NamedTuple):
+    pool: str
+    account: str
+    project: str
+
+
+class Charges:
+    """Gathered through a transaction, so that each row is written once."""
+
+    def __init__(self) -> None:
+        self.rows: defaultdict[tuple[int, Payer], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_FIGURES, 0.0))
+
+    def add_wait(self, payer: Payer, since: Micros, end: Micros) -> None:
+        row = self.rows[end // DAY, payer]
+        row["waits"] += 1
+        row["wait_seconds"] += max(0, end - since) / 1e6
+
+    def add_use(self, payer: Payer, slots: int, start: Micros, end: Micros) -> None:
+        for day in range(start // DAY, end // DAY + 1) if slots and end > start else ():
+            row, first, last = self.rows[day, payer], max(start, day * DAY), min(end, (day + 1) * DAY)
+            row["device_seconds"] += slots * (last - first) / 1e6
+            row["faded_seconds"] += slots * faded_seconds(first, last, seen_from=day * DAY)
+
+    def store(self, connection: Connection) -> None:
+        for (day, payer), figures in self.rows.items():
+            key = {"day": day, **payer._asdict()}
+            more = {f"key_{name}": value for name, value in key.items()} | {f"more_{n}": v for n, v in figures.items()}
+            if not connection.execute(_ADD, more).rowcount:
+                connection.execute(usage.insert(), key | figures)
+
+
+def recent(connection: Connection, now: Micros) -> Iterator[tuple[str, str, float, Micros]]:
+    """Pool, account, and faded device-seconds as seen from a time. What is over a month old has faded to nothing."""
+    statement = select(_c.pool, _c.account, _c.faded_seconds, _c.day).where(_c.day >= now // DAY - 30)
+    return ((pool, account, faded, day * DAY) for pool, account, faded, day in connection.execute(statement))
+
+
+def mean_waits(connection: Connection, pool: str, first_day: int) -> dict[int, float]:
+    """By day, of the waits that ended on it."""
+    statement = select(_c.day, func.sum(_c.wait_seconds) / func.sum(_c.waits))
+    statement = statement.where(_c.pool == pool, _c.day >= first_day, _c.waits > 0).group_by(_c.day).order_by(_c.day)
+    return {day: float(mean) for day, mean in connection.execute(statement)}

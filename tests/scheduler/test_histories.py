@@ -1,0 +1,95 @@
+"""What must hold in any history of submissions, ends and slow victims."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.scheduler.shortage import why_impossible
+from tests.harness.world import HOUR, World
+
+ASKS = st.fixed_dictionaries(
+    {
+        "slots": st.sampled_from([0, 1, 1, 1, 2, 2, 3, 4, 4]),
+        "replicas": st.sampled_from([1, 1, 1, 2, 3]),
+        "size": st.sampled_from([1, 1, 1, 6]),
+        "priority": st.sampled_from([0, 0, 0, -1, 1]),
+        "account": st.sampled_from("abc"),
+        "preemptible": st.booleans(),
+        "weight": st.sampled_from([1, 1, 2, 1e-9, 1e300]),
+        "time_limit": st.sampled_from([None, 60, HOUR, 30 * HOUR]),
+        "millicpus": st.sampled_from([0, 0, 0, 30_000]),
+        "model": st.sampled_from(["", "", "", "h100", "v4"]),
+        "ports": st.booleans(),
+    }
+)
+EVENTS = st.one_of(ASKS, ASKS, st.integers(0, 99), st.sampled_from(["one victim ends", "a day passes", "rest"]))
+
+
+def check(world):
+    world.step()
+    cluster = world.cluster
+    for start in world.plan.starts:
+        shape = start.request.demand.parts[0]
+        assert [len(each.device_ids) for each in start.allocations] == [shape.slots] * shape.replicas
+    for victim, preemptor in world.plan.preemptions:
+        assert victim.request.preemptible
+        assert any(each.firm and each.request.ref == preemptor.ref for each in world.plan.reservations)
+    held = [allocation for seats in cluster.seats.values() for allocation in seats.values()]
+    items = [item for each in held for item in (*each.device_ids, each.port) if item]
+    assert len(items) == len(set(items))
+    for name, use in cluster.hosts.items():
+        assert use.now.millicpus == 64_000 - sum(each.millicpus for each in held if each.host == name) >= 0
+        assert use.now.devices == use.host.usable.difference(items)
+    for request in world.queue:
+        world.explainer.wait(request)
+
+
+@pytest.mark.parametrize("policy", ["priority", "fair_share"])
+@given(history=st.lists(EVENTS, min_size=15, max_size=45))
+def test_nothing_is_held_twice_preemption_rests_and_every_possible_job_runs(policy, history):
+    world, finished = World("2xh100-4", "2xv4-8", policy=policy), Counter()
+
+    def end_one(choice):
+        if running := [gang for gang in world.cluster.gangs.values() if not gang.stopping]:
+            world.release(gang := running[choice % len(running)])
+            finished[gang.request.name] += 1
+
+    for number, event in enumerate(history):
+        world.wait_for(25 * HOUR if event == "a day passes" else 10)
+        if isinstance(event, dict):
+            world.ask(str(number), **event)
+        elif isinstance(event, int):
+            end_one(event)
+        elif event == "rest":
+            world.settle()
+        else:
+            world.finish_stopping(most=1)
+        check(world)
+    world.settle()
+    while world.cluster.gangs:
+        end_one(0)
+        check(world)
+        world.settle()
+    possible = {
+        name: each.pending for name, each in world.requests.items() if not why_impossible(world.cluster, each.demand)
+    }
+    assert finished == possible
+
+
+@given(history=st.lists(ASKS | st.integers(0, 99), min_size=15, max_size=45))
+def test_a_reservation_is_never_put_off_by_backfill(history):
+    world, promised = World("3xh100-4"), {}
+    for number, event in enumerate(history):
+        world.wait_for(1)
+        if isinstance(event, dict):
+            world.ask(
+                number, **event | {"priority": 0, "size": 1, "account": "a", "time_limit": event["time_limit"] or 900}
+            )
+        elif world.cluster.gangs:
+            world.release(list(world.cluster.gangs.values())[event % len(world.cluster.gangs)])
+        world.settle()
+        for each in world.plan.reservations[:1]:
+            assert each.time <= promised.get(each.request.ref, each.time)
+            promised = {each.request.ref: each.time}

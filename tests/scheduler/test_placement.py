@@ -1,0 +1,156 @@
+import dataclasses
+import itertools
+
+import pytest
+
+from app.domain.hosts import Allocation, Shape
+from app.scheduler import shortage
+from app.scheduler.plan import schedule
+from app.scheduler.requests import Demand
+from tests.harness.world import World
+
+GIB = 2**30
+
+
+def why_impossible(cluster, shape):
+    return shortage.why_impossible(cluster, Demand.of(shape))
+
+
+def test_a_pass_changes_neither_cluster_nor_queue():
+    world = World("2xh100-2")
+    world.ask("gang", 2, replicas=2, ports=True)
+    assert schedule(world.cluster, world.queue, 0) == schedule(world.cluster, world.queue, 0)
+    assert (len(world.queue), world.cluster.taken_ports) == (1, set())
+
+
+def test_a_gang_starts_whole_or_not_at_all():
+    world = World("2xh100-2")
+    world.run("first", 1)
+    world.ask("gang", 2, replicas=2)
+    assert world.step() == []
+
+
+def test_best_fit_keeps_whole_hosts_free():
+    world = World("2xh100-8")
+    world.run("first", 5, hosts=("sim-h100-8-1",))
+    assert world.run("second", 2) == [(1, [5, 6])]
+
+
+def test_a_gang_takes_the_fewest_hosts():
+    world = World("3xh100-8")
+    world.run("first", 6)
+    assert [host for host, _ in world.run("gang", 2, replicas=5)] == [1, 1, 1, 1, 0]
+
+
+def test_a_gang_has_one_device_model():
+    assert "2 tasks with 1 slot each" in why_impossible(World("h100-2", "a100-2").cluster, Shape("local", replicas=3))
+
+
+def test_the_closest_devices_go_together():
+    def link_odd_and_even(group):
+        pairs = itertools.combinations([device.id for device in group.devices], 2)
+        return dataclasses.replace(
+            group, distances={(a, b): 1 + 40 * ((int(a[-1]) + int(b[-1])) % 2) for a, b in pairs}
+        )
+
+    assert World("h100-4", edit=link_odd_and_even).run("pair", 2) == [(0, [0, 2])]
+
+
+def test_tpu_chips_go_in_aligned_runs_and_broken_blocks_fill_first():
+    world = World("v6e-8")
+    assert [world.run(name, slots)[0][1] for name, slots in zip("abc", (1, 2, 4), strict=True)] == [
+        [0],
+        [2, 3],
+        [4, 5, 6, 7],
+    ]
+    world.end("b")
+    assert world.run("d", 1) == [(0, [1])]
+    world.end("a")
+    world.run("e", 2)
+    world.end("c")
+    assert world.run("f", 1) == [(0, [0])]
+
+
+def test_a_tpu_gang_stays_within_one_slice():
+    world = World("2xv4-8", "2xv4-8")
+    world.run("first", 1)
+    assert [host for host, _ in world.run("gang", 4, replicas=2)] == [2, 3]
+    assert "2 tasks with 4 slots each" in why_impossible(world.cluster, Shape("local", replicas=3, slots=4))
+
+
+def test_cpus_and_memory_count_only_when_asked_for():
+    world = World("h100-8")
+    world.run("hog", 1, millicpus=64_000, memory=200 * GIB)
+    world.ask("cpus", 0, millicpus=1)
+    world.ask("memory", 0, memory=100 * GIB)
+    world.ask("neither", 1)
+    assert world.step() == ["neither"]
+
+
+def test_a_host_runs_at_most_64_tasks_with_no_slots():
+    world = World("h100-1")
+    for number in range(70):
+        world.ask(number, 0)
+    assert world.step() == list(range(64))
+
+
+def test_rank_zero_goes_to_its_anchor():
+    assert [host for host, _ in World("4xv4-8").run("node", 4, replicas=2, anchors=("sim-v4-8-2",))] == [2, 0]
+
+
+def test_a_request_that_may_not_wait_is_told_what_is_free():
+    world = World("2xv4-8")
+    world.run("job", 1)
+    world.ask("node", 4, replicas=2, kind="nodes", immediate=True)
+    world.step()
+    assert "7 of 8 TPU v4 (simulated)" in world.plan.refusals[0][1]
+
+
+def test_a_node_is_lent_to_one_job_at_a_time():
+    world = World("h100-1")
+    world.cluster.lendable[7] = (Allocation("sim-h100-1-0", ("x",)),)
+    world.ask("a", node_id=7)
+    world.ask("b", node_id=7)
+    assert world.step() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("memory >= 40Gi", {"h100", "a100"}),
+        ("memory > 40Gi", {"h100"}),
+        ("memory < 50G", {"a100"}),
+        ("memory = 81920", {"h100"}),
+        ("NOT name:h100 AND simulated = true", {"a100"}),
+        ("colour = red", set()),
+    ],
+)
+def test_a_filter_tests_attributes_in_their_units(text, hosts):
+    cluster = World("h100-1", "a100-1").cluster
+    assert {m for m in ("h100", "a100") if not why_impossible(cluster, Shape("local", model=m, filter=text))} == hosts
+
+
+@pytest.mark.parametrize(
+    ("shape", "advice"),
+    [
+        ({"slots": 8}, "largest shape that fits is 2 tasks with 4 slots each"),
+        ({"slots": 3}, "runs of 1, 2, 4 or 8"),
+        ({"millicpus": 65_000}, "64 CPUs"),
+        ({"memory": 2**40}, "256 GiB"),
+        ({"model": "h100"}, "devices: TPU v4 (simulated)"),
+        ({"slots": 0, "replicas": 129}, "128 tasks"),
+    ],
+)
+def test_an_impossible_request_is_told_what_would_fit(shape, advice):
+    assert advice in why_impossible(World("2xv4-8").cluster, Shape("local", **shape))
+
+
+def test_the_parts_of_a_request_start_together_each_within_its_own_slice():
+    world = World("2xv4-8", "2xv4-8")
+    world.run("first", 1)
+    world.ask("two nodes", parts=[Shape("local", 2, 4, ports=True)] * 2)
+    assert world.step() == []
+    world.end("first")
+    assert world.step() == ["two nodes"]
+    assert [host for host, _ in world.places("two nodes")] == [0, 1, 2, 3]
+    assert len(world.cluster.taken_ports) == 4
