@@ -243,8 +243,10 @@ class _Pass:
     def _claim(self, outlook: Outlook, reserves: bool) -> bool:
         """Keeps for it what stopping gangs are about to free, after preempting more of them if it may."""
         request, catalog, pool = outlook.request, self._cluster.catalog, self._pool
-        whose = (request.account, request.weight, self._ranking.slots_of_job(request)) if pool.fair else None
-        if (kind := (request.demand, reserves, whose, self._limit_if_it_matters(request))) in self._no_claim:
+        rights = Rights(request, self._ranking, reserves, self._shares)
+        rivals, siblings = rights.rival_accounts(), self._running_arrays.get(request.account, ())
+        whose = (request.account, request.weight, self._ranking.slots_of_job(request)) if siblings else None
+        if (kind := (request.demand, reserves, rivals, whose, self._limit_if_it_matters(request))) in self._no_claim:
             return False
         parts = request.demand.parts
         found = (
@@ -253,8 +255,15 @@ class _Pass:
             else None
         )
         earned = found is None
-        if found is None and (reserves or pool.fair or self._ranking.standing(request) > self._lowest_standing):
-            found = self._preempt(outlook, Rights(request, self._ranking, reserves, self._shares))
+        if found is None:
+            suspects = [
+                *siblings,
+                *(gang for account in rivals for gang in self._preemptible_by_account.get(account, ())),
+            ]
+            if reserves or self._ranking.standing(request) > self._lowest_standing:
+                suspects += filter(rights.outright, pool.preemptible.values())
+            candidates = {gang.key: gang for gang in suspects if gang.key in pool.preemptible and rights.may_take(gang)}
+            found = self._preempt(outlook, rights, list(candidates.values())) if candidates else None
         if found is None:
             self._no_claim.add(kind)
             return False
@@ -267,10 +276,8 @@ class _Pass:
         self._ranking.claimed_gangs[request.ref] += 1
         self._ranking.claimed_slots[request.account] += request.demand.slots
 
-    def _preempt(self, outlook: Outlook, rights: Rights) -> Allocations | None:
+    def _preempt(self, outlook: Outlook, rights: Rights, candidates: list[Gang]) -> Allocations | None:
         demand = outlook.request.demand
-        if not (candidates := [*filter(rights.may_take, self._pool.preemptible.values())]):
-            return None
         # A quick look first, since a search among many victims is slow.
         if len(candidates) > _MANY_VICTIMS:
             rooms = outlook.rooms(self._cluster.in_pool(demand.pool), "bare")
@@ -291,6 +298,20 @@ class _Pass:
     @cached_property
     def _lowest_standing(self) -> float:
         return min((self._ranking.standing(gang.request) for gang in self._pool.preemptible.values()), default=2**31)
+
+    @cached_property
+    def _preemptible_by_account(self) -> dict[str, list[Gang]]:
+        found: dict[str, list[Gang]] = {}
+        for gang in self._pool.preemptible.values() if self._pool.fair else ():
+            found.setdefault(gang.request.account, []).append(gang)
+        return found
+
+    @cached_property
+    def _running_arrays(self) -> dict[str, list[Gang]]:
+        """By account. Only a job with several gangs can give one up for another's weight."""
+        running = self._cluster.running
+        by_account = self._preemptible_by_account.items()
+        return {account: [gang for gang in gangs if running[gang.request.ref] > 1] for account, gangs in by_account}
 
 
 def _is_worth_a_promise(reservation: Reservation) -> bool:

@@ -45,6 +45,13 @@ class Rights:
         overtook = gang.start_time >= request.queue_time and other.position > request.position
         return overtook or gang.passed == request.ref
 
+    def rival_accounts(self) -> tuple[str, ...]:
+        """Those that are over their shares, if this request is within its own."""
+        request, held = self._request, self._ranking.slots_of_account
+        if not request.demand.slots or held(request.account) + request.demand.slots > self._share(request) + _ROUNDING:
+            return ()
+        return tuple(account for account, share in self._shares.items() if held(account) - 1 >= share - _ROUNDING)
+
     def may_take(self, gang: Gang) -> bool:
         return self.outright(gang) or (bool(self._shares) and self.allows([gang]))
 
