@@ -16,6 +16,7 @@ from app.scheduler.replay import TracedJob
 
 _REQUIRED = ("submit", "duration")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(\.[0-9]{3})+")
 _YES, _NO = ("true", "yes", "y", "1"), ("false", "no", "n", "0")
 _LARGEST = 1e11
 
@@ -88,7 +89,13 @@ def read_trace(file: str) -> tuple[list[TracedJob], list[str]]:
     try:
         for row in reader:
             cells, where = [*map(_tidy, row)], f"{file}, line {start + 1 + reader.line_num}"
-            if any(cells) and not cells[0].startswith("#") and [cell.lower() for cell in cells] != header:
+            # Where semicolons part the cells, a point often parts thousands.
+            if delimiter == ";" and (unclear := next(filter(_GROUPED.fullmatch, cells), None)):
+                raise CommandError(
+                    f"{where}: {quoted(unclear)} could mean two things; write it with no point for thousands"
+                )
+            is_comment = not any(cells[1:]) and cells[:1] != [] and cells[0].startswith("#")
+            if any(cells) and not is_comment and [cell.lower() for cell in cells] != header:
                 jobs.append(_job(where, header, cells))
     except csv.Error as error:
         raise CommandError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None

@@ -51,6 +51,8 @@ def test_the_policy_and_preemption_count(tmp_path):
         ("submit,duration\n", "has no jobs"),
         ("submit,duration\n0,1\n0,nan\n", "line 3: duration 'nan'"),
         ("submit;duration\n0;1,500\n", "has a comma"),
+        ("submit;duration\n0;1.500\n", "two things"),
+        ("submit,duration\n#REF!,1\n", "submit '#REF!'"),
         ("submit,duration\n0,-1\n", "negative"),
         ("submit,duration,slots\n0,1,1.5\n", "whole number"),
         ("submit,duration\n0\n", "line 2 has no duration"),
