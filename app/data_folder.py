@@ -47,6 +47,17 @@ class DataFolder:
         """The id of the database whose jobs the logs and outputs here belong to."""
         return self.path / "installation"
 
+    @property
+    def certificate(self) -> Path:
+        """The path of that server's certificate, which its own machine's commands trust."""
+        return self.path / "certificate"
+
+    def current_token(self) -> str | None:
+        try:
+            return read_line(self.token)
+        except OSError:
+            return None
+
     def lock(self) -> None:
         """Creates the folder and claims it until this process ends."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,3 +94,7 @@ def write_line(path: Path, line: str) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def new_token() -> str:
+    return f"corral-{os.urandom(24).hex()}"

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import errno
 import gc
+import ipaddress
 import logging
 import os
-import secrets
 import signal
 import socket
+import ssl
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,7 @@ from app.controller.janitor import Janitor
 from app.controller.launches import Launcher
 from app.controller.telemetry import Telemetry
 from app.controller.watchdog import Watchdog
-from app.data_folder import DataFolder, read_line, write_line
+from app.data_folder import DataFolder, new_token, read_line, write_line
 from app.devices.simulated import Simulation
 from app.domain.errors import CorralError, StartupError, listed
 from app.domain.hosts import Host
@@ -47,6 +48,10 @@ class ServerOptions:
     database_url: str | None
     config: Path | None
     simulations: Sequence[Simulation]
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    url: str | None = None
+    """How clients and tasks reach it, if not at its own address."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +77,25 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
             database = Database(choose_driver(options.database_url, folder.database))
             folder.lock()
             listener = cleanup.enter_context(_listen(options.host, options.port))
-            url = _own_url(listener)
+            _check_tls(options)
+            url = (options.url or _own_url(listener, secure=options.tls_cert is not None)).rstrip("/")
+            if options.tls_cert is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+                log.warning(
+                    "Serving other hosts without TLS: tokens and secrets can be read on the way. See --tls-cert."
+                )
             cleanup.push_async_callback(database.close)
             await database.open()
             await _claim_folder(database, folder)
 
             vault = Vault.open(folder.key)
             engine = LocalEngine(folder.path, options.simulations, settings)
-            controller = Controller(database, engine, Launcher(settings, vault, url))
+            controller = Controller(database, engine, Launcher(settings, vault, url, engine.separates_users))
             telemetry = Telemetry(engine, controller.memory, settings)
             watchdog = Watchdog(database, engine, controller.memory, telemetry, settings)
-            services = Services(database, engine, controller.memory, telemetry, vault, settings)
-            await services.access.install_admin_token(_admin_token(folder))
+            services = Services(database, engine, controller.memory, telemetry, vault, settings, folder.current_token)
+            await services.accounts.install_folder_token(_admin_token(folder))
             write_line(folder.url, url)
+            write_line(folder.certificate, str(options.tls_cert.absolute()) if options.tls_cert else "")
             cleanup.push_async_callback(engine.close)
             await engine.open()
             await controller.step()
@@ -96,16 +107,20 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
         for loop in (controller.run(), watchdog.run(), Janitor(database, engine).run()):
             cleanup.callback(asyncio.create_task(loop).cancel)
         hosts = [host for pool in pools for host in services.fleet.hosts_in(pool)]
-        await _HttpServer(services, lambda: announce(Serving(url, database.description, hosts))).serve([listener])
+        await _HttpServer(services, options, lambda: announce(Serving(url, database.description, hosts))).serve(
+            [listener]
+        )
 
 
 class _HttpServer(uvicorn.Server):
-    def __init__(self, services: Services, on_serving: Callable[[], None]) -> None:
+    def __init__(self, services: Services, options: ServerOptions, on_serving: Callable[[], None]) -> None:
         super().__init__(
             uvicorn.Config(
                 Application(services),
                 http="httptools",
                 ws="none",
+                ssl_certfile=options.tls_cert,
+                ssl_keyfile=options.tls_key,
                 lifespan="off",
                 log_config=None,
                 access_log=False,
@@ -160,10 +175,25 @@ def _listen(host: str, port: int) -> socket.socket:
         raise StartupError(f"cannot listen on {host} port {port}: {cause}; check --host and --port") from None
 
 
-def _own_url(listener: socket.socket) -> str:
+def _check_tls(options: ServerOptions) -> None:
+    if options.tls_key and not options.tls_cert:
+        raise StartupError("--tls-key needs --tls-cert")
+    try:
+        if options.tls_cert:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(options.tls_cert, options.tls_key, password="")
+    except OSError as error:
+        cause = (
+            "they should be a PEM certificate and its unencrypted key"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise StartupError(f"cannot use --tls-cert and --tls-key: {cause}") from None
+
+
+def _own_url(listener: socket.socket, secure: bool) -> str:
     address, port = listener.getsockname()[:2]
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    return f"{'https' if secure else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
 
 
 async def _claim_folder(database: Database, folder: DataFolder) -> None:
@@ -179,5 +209,5 @@ async def _claim_folder(database: Database, folder: DataFolder) -> None:
 
 def _admin_token(folder: DataFolder) -> str:
     if (token := read_line(folder.token)) is None:
-        write_line(folder.token, token := f"corral-{secrets.token_hex(24)}")
+        write_line(folder.token, token := new_token())
     return token

@@ -1,10 +1,17 @@
 """Each workload yields figures, with those of a bare process start from the same run where one compares."""
 
+import asyncio
 import random
 import subprocess
 import threading
 import time
 
+from app.services.access import authorize_project
+from app.services.accounts import AccountService
+from app.services.watches import Watches
+from app.store.accounts import installation_id
+from app.store.database import Database
+from app.store.drivers import choose_driver
 from benchmarks.rig import JOBS, SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
 from benchmarks.sampling import sampling
 from benchmarks.scheduling import scheduler_pass
@@ -129,6 +136,24 @@ def estimates(server, folder):
         client.call("POST", f"/v1/{each['name']}:cancel")
 
 
+def token_check(server, folder):
+    """In this process, since it is too little to show through HTTP."""
+
+    async def measure():
+        database = Database(choose_driver(None, folder / "tokens.db"))
+        await database.open()
+        await database.write("", installation_id)
+        service = AccountService(database, None, Watches(1), None, lambda: None)
+        await service.install_folder_token(server.token)
+        began = time.perf_counter()
+        for _ in range(100_000):
+            authorize_project(await service.authenticate(server.token), "bench")
+        await database.close()
+        return (time.perf_counter() - began) * 10
+
+    yield Figure("Checking a token and a role", asyncio.run(measure()), "µs", at_most=50)
+
+
 def long_queue(server, folder):
     client = Client(server)
     blocker = client.submit(["sleep", "3600"], SLOTS)
@@ -153,6 +178,7 @@ WORKLOADS = {
         throughput,
         arrays,
         estimates,
+        token_check,
         long_queue,
         scheduler_pass,
     )

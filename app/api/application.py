@@ -4,12 +4,13 @@ import time
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
 from app.api.determined import cluster, queue
 from app.api.determined.wire import PREFIX, determined_error
 from app.api.google.errors import handle_errors
-from app.api.native import accounts, disks, events, health, hosts, jobs, logs, metrics, own_task, pools
+from app.api.native import accounts, disks, events, health, hosts, jobs, logs, metrics, own_task, pools, usage
 from app.api.tpu.routes import tpu_routers
 from app.services.registry import Services
 from corral import __version__
@@ -30,8 +31,10 @@ class Application(FastAPI):
         )
         self.state.services = services
         handle_errors(self, {PREFIX: determined_error})
+        if services and (origins := services.settings.access.cors_origins):
+            self.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
         # Routes are tried in order, so the busiest come first.
-        others = (logs, own_task, hosts, pools, accounts, disks, events, metrics, health, queue, cluster)
+        others = (logs, own_task, hosts, pools, accounts, usage, disks, events, metrics, health, queue, cluster)
         for router in (jobs.router, *tpu_routers(), *(module.router for module in others), cluster.open_router):
             self.include_router(router)
 

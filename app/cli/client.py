@@ -3,14 +3,16 @@
 import contextlib
 import json
 import os
+import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import httpx
 
 from app.cli.output import note
+from app.cli.saved_login import saved_login
 from app.data_folder import DataFolder, read_line
 
 T = TypeVar("T")
@@ -33,11 +35,17 @@ def path(*parts: object) -> str:
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, login: Mapping[str, str] | None = None) -> None:
+        """A `login` that is given overrules the environment, which overrules one that was saved."""
         self._folder = DataFolder.locate()
         self._answered = False
+        self._given_url = login["url"] if login else os.environ.get("CORRAL_URL", "").strip()
+        self._login = saved_login() if login is None else login
         url = self._url()
-        token = os.environ.get("CORRAL_TOKEN", "").strip() or self._local_token(url)
+        # A saved token goes only to the server that it was saved for.
+        own = self._login if self._login and _parse_url(self._login.get("url", "")) == url else {}
+        token = "" if login else os.environ.get("CORRAL_TOKEN", "").strip()
+        token = token or own.get("token") or self._local_token(url)
         if not (token.isascii() and token.isprintable()):
             raise CommandError("CORRAL_TOKEN holds characters that no token has")
         self._http = httpx.Client(
@@ -45,7 +53,7 @@ class Client:
             timeout=httpx.Timeout(90, connect=10),
             # A proxy is no way to a local server, and loading certificates would only slow a plain HTTP call.
             trust_env=url.host not in _LOOPBACK,
-            verify=url.scheme == "https",
+            verify=url.scheme == "https" and self._trust(url, os.environ.get("CORRAL_CA_FILE") or own.get("caFile")),
         )
 
     def call(self, method: str, route: str, body: Json | None = None, **query: Any) -> Json:
@@ -83,6 +91,10 @@ class Client:
                     raise _refusal(response)
                 yield response
         except httpx.TransportError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise CommandError(
+                    f"{url} has a certificate that is not trusted ({error}); set CORRAL_CA_FILE"
+                ) from None
             self._answered |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             hint = "check CORRAL_URL" if os.environ.get("CORRAL_URL") else "start one with `corral serve`"
             raise ServerAway(f"cannot reach the server at {url} ({error or 'timed out'}); {hint}") from None
@@ -103,12 +115,21 @@ class Client:
 
     def _url(self) -> httpx.URL:
         """Read for each call, since a local server may come back on another port."""
-        text = os.environ.get("CORRAL_URL", "").strip() or self._read_local("url") or f"127.0.0.1:{DEFAULT_PORT}"
-        with contextlib.suppress(httpx.InvalidURL, UnicodeError):
-            url = httpx.URL(text if "://" in text else f"http://{text}")
-            if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
-                return url
-        raise CommandError(f"CORRAL_URL should look like http://HOST:{DEFAULT_PORT}, not {text!r}")
+        return _parse_url(
+            self._given_url or self._login.get("url") or self._read_local("url") or f"127.0.0.1:{DEFAULT_PORT}"
+        )
+
+    def _trust(self, url: httpx.URL, ca_file: str | None) -> ssl.SSLContext:
+        """The local server is known by its very certificate, whatever name that bears."""
+        local = self._read_local("certificate") if not ca_file and str(url) == self._read_local("url") else None
+        try:
+            context = ssl.create_default_context(cafile=ca_file or local)
+        except OSError as error:
+            raise CommandError(f"cannot read the certificate {ca_file or local}: {error.strerror}") from None
+        if local:
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            context.check_hostname = url.host not in _LOOPBACK
+        return context
 
     def _local_token(self, url: httpx.URL) -> str:
         """The admin's token goes only to the server that wrote it."""
@@ -119,7 +140,7 @@ class Client:
         if os.environ.get("CORRAL_URL"):
             raise CommandError(f"set CORRAL_TOKEN to a token for {url}")
         raise CommandError(
-            f"found no server in {self._folder.path}; start one with `corral serve`, or set CORRAL_URL and CORRAL_TOKEN"
+            f"found no server in {self._folder.path}; start one with `corral serve`, or run `corral login URL`"
         )
 
     def _read_local(self, name: str) -> str | None:
@@ -127,6 +148,14 @@ class Client:
             return read_line(getattr(self._folder, name))
         except OSError:
             return None
+
+
+def _parse_url(text: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL((text if "://" in text else f"http://{text}").rstrip("/"))
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
+            return url
+    raise CommandError(f"CORRAL_URL should look like http://HOST:{DEFAULT_PORT}, not {text!r}")
 
 
 def _refusal(response: httpx.Response) -> CommandError:

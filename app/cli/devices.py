@@ -32,6 +32,8 @@ def host_name(host: Json) -> str:
 
 def device_status(host: Json, device: Json) -> str:
     facts = [short_name(device["allocatedTo"])] if "allocatedTo" in device else []
+    if "heldBy" in device and facts:
+        facts[0] += f" ({device['heldBy']}, {elapsed(device['heldSince'])})"
     if "reservedFor" in device:
         facts.append(f"reserved for {short_name(device['reservedFor'])}")
     if "idleSince" in device:

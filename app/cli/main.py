@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from app.cli import devices, doctor, hosts, jobs, nodes, replay, serve, steering, submit
+from app.cli import accounts, devices, doctor, hosts, jobs, login, nodes, replay, serve, steering, submit, usage
 from app.cli.client import CommandError
 from app.cli.output import note
 from corral import __version__
@@ -17,12 +17,12 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="corral",
         description="Runs jobs and leases nodes on your own GPUs and TPUs.",
-        epilog="Commands other than `serve` read CORRAL_URL and CORRAL_TOKEN, or else find the local server's.",
+        epilog="Commands read CORRAL_URL and CORRAL_TOKEN, or else use the saved login or the local server.",
     )
     parser.add_argument("--version", action="version", version=f"corral {__version__}")
     parser.set_defaults(run=lambda _: parser.print_help())
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (serve, submit, jobs, steering, devices, nodes, hosts, doctor, replay):
+    for module in (serve, submit, jobs, steering, devices, nodes, hosts, login, accounts, usage, doctor, replay):
         module.add_commands(commands)
     return parser
 

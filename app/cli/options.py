@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from app.cli.client import CommandError
+from app.cli.saved_login import saved_login
 from app.domain.units import format_duration, parse_duration
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_project(parser: argparse.ArgumentParser, default: str = "default") -> None:
     described = "all" if default == "-" else default
-    default = os.environ.get("CORRAL_PROJECT") or default
+    saved = saved_login().get("project") if default != "-" and not os.environ.get("CORRAL_URL") else None
+    default = os.environ.get("CORRAL_PROJECT") or saved or default
     parser.add_argument("--project", default=default, help=f"by default CORRAL_PROJECT, or {described}")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -32,6 +33,14 @@ def add_commands(commands: Commands) -> None:
     flag("port", f"{DEFAULT_PORT} by default; 0 picks a free one", DEFAULT_PORT, type=_port)
     flag("data-dir", "holds the database, the token and logs; ~/.local/state/corral by default", metavar="DIR")
     flag("database-url", "postgresql://...; SQLite in the data folder by default", metavar="URL")
+    flag("tls-cert", "serve HTTPS with this PEM certificate and its chain", metavar="FILE", type=Path)
+    flag("tls-key", "its key, unless the same file holds it", metavar="FILE", type=Path)
+    flag(
+        "public-url",
+        "the address that tasks and commands use, such as the certificate's name",
+        metavar="URL",
+        type=_url,
+    )
     flag("config", "corral.toml in the data folder by default", metavar="FILE")
     parser.add_argument(
         "--simulate",
@@ -40,6 +49,12 @@ def add_commands(commands: Commands) -> None:
         help="simulated hosts in place of real devices, such as h100-8 or 4xv4-8@us-central2-b; "
         "repeatable [CORRAL_SIMULATE, comma separated]",
     )
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} should look like https://HOST:{DEFAULT_PORT}")
+    return text
 
 
 def _port(text: str) -> int:
@@ -62,7 +77,17 @@ def serve(options: Options) -> None:
         config = Path(options.config).expanduser() if options.config else None
         simulations = [Simulation.parse(text) for text in simulate]
         server.serve(
-            server.ServerOptions(options.host, options.port, folder, options.database_url, config, simulations),
+            server.ServerOptions(
+                options.host,
+                options.port,
+                folder,
+                options.database_url,
+                config,
+                simulations,
+                options.tls_cert,
+                options.tls_key,
+                options.public_url,
+            ),
             lambda serving: print(_banner(serving.url, serving.database, serving.hosts, folder), flush=True),
         )
     except (StartupError, CorralError) as error:

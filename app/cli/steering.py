@@ -9,6 +9,7 @@ from app.domain.errors import counted
 from app.domain.units import parse_duration, rough_duration
 
 _OTHERWISE = {
+    "QUOTA": "It starts when some of that work ends, or an admin raises the quota.",
     "PAUSED": "An admin can run: corral pool resume {pool}",
     "PARALLELISM": "To run more at once: corral update {id} --parallelism N",
     "IMPOSSIBLE": "Ask for less with `corral update {id}`, or cancel it.",

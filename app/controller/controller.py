@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -26,10 +27,11 @@ log = logging.getLogger(__name__)
 
 ACTOR = "corral"
 _PAUSE_AFTER_FAILURE = 0.5
-_FLOWS = {
+_FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
     "nodes": node_flow.advance,
     "hosts": host_flow.advance,
+    "accounts": lambda step, _: step.memory.load_accounts(step.transaction.connection),
     "queuedResources": queued_flow.advance,
 }
 _STARTS = {"jobs": job_flow.start, "nodes": node_flow.start, "queuedResources": queued_flow.start}

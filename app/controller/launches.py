@@ -1,5 +1,6 @@
 """Works out what each new task runs, and with which variables."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,9 @@ from sqlalchemy import Connection
 
 from app.controller.step import Step
 from app.domain.accelerators import TPU_GENERATIONS, AcceleratorType
+from app.domain.accounts import Account
 from app.domain.arrays import ArrayJob
+from app.domain.errors import FailedPrecondition
 from app.domain.hosts import Host, family_of
 from app.domain.jobs import Job
 from app.domain.names import Ref
@@ -25,6 +28,7 @@ class Launcher:
     settings: Settings
     vault: Vault
     server_url: str
+    separates_users: bool
 
     def launches(self, step: Step, starting: Sequence[Task]) -> list[Launch]:
         """Raises a CorralError if the tasks cannot be started."""
@@ -42,8 +46,16 @@ class Launcher:
         variables = [(task, by_rank.get(task.rank, {}) | shared) for task in starting]
         if owner.kind == "nodes":
             assert node is not None
-            return [self._script_launch(node, task, own) for task, own in variables]
-        return self._job_launches(connection, step.run(first.gang)[0], variables)
+            account, launches = node.account, [self._script_launch(node, task, own) for task, own in variables]
+        else:
+            job = step.run(first.gang)[0]
+            account, launches = job.account, self._job_launches(connection, job, variables)
+        who = step.memory.accounts.get(account) or Account(account)
+        if self.separates_users and not (who.os_user or who.admin):
+            raise FailedPrecondition(f"its account, {account}, has no osUser")
+        at_home = node is None or node.account == account
+        user = who.os_user if self.separates_users else ""
+        return [dataclasses.replace(each, user=user, may_be_root=who.admin, at_home=at_home) for each in launches]
 
     def _job_launches(
         self, connection: Connection, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Connection
 
 from app.controller.requests import job_gang, job_request, node_gang
+from app.domain.accounts import Account
 from app.domain.hosts import Host
 from app.domain.jobs import Element, Job
 from app.domain.names import Ref
@@ -21,7 +22,8 @@ from app.scheduler.meter import Meter
 from app.scheduler.outlook import Reservation
 from app.scheduler.queue import Queue
 from app.scheduler.requests import Gang, Request
-from app.store import arrays, jobs, nodes, tasks, usage
+from app.store import accounts, arrays, jobs, nodes, projects, tasks, usage
+from app.store.usage import Charges
 
 _LONGEST_CATCHING_UP = 1.0
 
@@ -33,6 +35,9 @@ class Memory:
         """The engine's latest word, which `cluster` takes over in the next step."""
         self.usage: dict[Ref, Usage] = {}
         """What jobs have used since it was last stored."""
+        self.samples = Charges()
+        """Idle and outside time that has not been stored yet."""
+        self.accounts: Mapping[str, Account] = {}
         self.version = 0
         """Counts the controller's steps."""
         self.next_step: asyncio.Event | None = None
@@ -69,6 +74,7 @@ class Memory:
         unreleased, recent = tasks.unreleased(connection), list(usage.recent(connection, now))
         runs = {task.gang: _run_of(connection, unfinished[task.job_id], task) for task in unreleased if task.job_id}
         self._forget()
+        self.load_accounts(connection)
         for pool, account, seconds, time in recent:
             meters = self.cluster.pool(pool).meters
             meters[account] = meters.get(account, Meter()).plus(seconds, time)
@@ -87,6 +93,12 @@ class Memory:
             self.count_waiting(job.ref, job.account)
             del unfinished[job.id]
         return {job.ref for job in unfinished.values()} | {node.ref for node in leases.values()}
+
+    def load_accounts(self, connection: Connection) -> None:
+        self.accounts = accounts.every(connection)
+        limits = {("account", name): account.max_slots for name, account in self.accounts.items()}
+        limits |= {("project", project.name): project.max_slots for project in projects.every(connection)}
+        self.cluster.quotas.limits = {side: limit for side, limit in limits.items() if limit is not None}
 
     def count_waiting(self, job: Ref, account: str | None) -> None:
         """None if it waits no more."""

@@ -11,9 +11,10 @@ from app.domain.errors import Code
 from app.domain.hosts import Allocation, family_of
 from app.domain.jobs import MAX_PRIORITY, Element, EndReason, Job
 from app.domain.names import Ref
-from app.domain.nodes import Node, Operation, Symptom, Verb
+from app.domain.nodes import Disk, Node, Operation, Symptom, Verb
 from app.domain.states import JobState, NodeState, TaskState
 from app.domain.tasks import NO_INDEX, Fault, GangKey, Role, Task
+from app.engines.interface import DiskAccess
 from app.scheduler.plan import Start
 from app.scheduler.requests import Demand, Request
 from app.store import disks, jobs, nodes, operations, runs, tasks
@@ -221,7 +222,17 @@ class _NodeFlow:
         asked = self.operation.create_time if self.operation else node.create_time
         longest = self.step.settings.pool(node.pool).max_node_time
         return Request(
-            node.ref, node.name, node.account, demand, priority, asked, asked, longest, node.preemptible, True
+            node.ref,
+            node.name,
+            node.account,
+            demand,
+            priority,
+            asked,
+            asked,
+            longest,
+            node.preemptible,
+            lasting=True,
+            project=node.project,
         )
 
 
@@ -231,7 +242,12 @@ def _attach_disks(step: Step, node: Node) -> None:
     for disk in attached:
         if disk.host is None and host is not None:
             disks.settle(step.transaction, disk, host)
-    step.orders.disks[node.ref] = {disk.short_name: disk.ref for disk in attached}
+    step.orders.disks[node.ref] = {disk.short_name: DiskAccess(disk.ref, _users_of(step, disk)) for disk in attached}
+
+
+def _users_of(step: Step, disk: Disk) -> list[str]:
+    accounts = (step.memory.accounts.get(each.account) for each in disks.users(step.transaction.connection, disk))
+    return [account.os_user for account in accounts if account and account.os_user]
 
 
 def disk_hosts(step: Step, node: Node) -> tuple[str, ...]:

@@ -83,6 +83,7 @@ def _wait(step: Step, resource: QueuedResource, members: Sequence[Node]) -> None
         step.settings.pool(resource.pool).max_node_time,
         all(node.preemptible for node in members),
         lasting=True,
+        project=resource.project,
     )
     step.memory.queue.put(request)
 

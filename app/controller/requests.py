@@ -29,6 +29,7 @@ def job_request(job: Job, running: bool = False) -> Request:
         pending=0 if running or not waits else array.pending if array else 1,
         parallelism=(array.parallelism or array.size) if array else 1,
         ranked_as=job.ranked_as,
+        project=job.project,
     )
 
 
@@ -67,6 +68,7 @@ def node_gang(node: Node) -> Gang:
         None if node.stop_time is None else max(0, node.stop_time - start) / 1e6,
         node.preemptible,
         lasting=True,
+        project=node.project,
     )
     stopping = node.state in (NodeState.STOPPING, NodeState.DELETING)
     return Gang(request, node.pool, start, passed=Ref.parse(node.passed) if node.passed else None, stopping=stopping)

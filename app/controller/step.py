@@ -12,7 +12,7 @@ from app.domain.settings import Settings
 from app.domain.states import TaskState
 from app.domain.tasks import NO_INDEX, GangKey, Role, Task
 from app.domain.units import Micros
-from app.engines.interface import Engine, Launch
+from app.engines.interface import DiskAccess, Engine, Launch
 from app.scheduler.requests import Gang
 from app.store import arrays, jobs, tasks
 from app.store.transaction import Transaction
@@ -23,7 +23,7 @@ from app.store.usage import Charges, Payer
 class Orders:
     """For the engine, once the step's commit is on disk."""
 
-    disks: dict[Ref, Mapping[str, Ref]] = field(default_factory=dict)
+    disks: dict[Ref, Mapping[str, DiskAccess]] = field(default_factory=dict)
     stops: dict[int, str] = field(default_factory=dict)
     time_limits: dict[int, float | None] = field(default_factory=dict)
     starts: list[Launch] = field(default_factory=list)
@@ -135,4 +135,4 @@ class Step:
 
 
 def payer_of(gang: Gang) -> Payer:
-    return Payer(gang.pool, gang.request.account, gang.request.name.split("/")[1])
+    return Payer(gang.pool, gang.request.account, gang.request.project)

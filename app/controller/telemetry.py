@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from app.controller.history import History
 from app.controller.memory import Memory
+from app.controller.step import payer_of
 from app.domain.names import Ref
 from app.domain.readings import Reading, Sample, Usage
 from app.domain.settings import PoolSettings, Settings
 from app.domain.tasks import Task
 from app.domain.units import Micros
 from app.engines.interface import Engine, EngineEvent, Sampled
+from app.scheduler.requests import DAY
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,15 +47,29 @@ class Telemetry:
                 self.histories[key].add(sample.time, reading)
         running = [task for task in self._memory.tasks.values() if task.start_time and not task.state.ended]
         for task in running:
-            if task.job_id is not None and (sample_now := self.latest.get(task.allocation.host)):
+            if sample_now := self.latest.get(task.allocation.host):
                 last = before.get(task.allocation.host)
                 self._charge(task, sample_now, max(task.start_time or 0, last.time if last else 0))
+        for sample in event.samples:
+            if (host := self._memory.inventory.get(sample.host)) and (last := before.get(sample.host)):
+                for user in (user for found in host.outside.values() for user in {process.user for process in found}):
+                    self._memory.samples.outside[sample.time // DAY, user] += self._seconds(last.time, sample.time)
         self._find_idleness([task for task in running if not task.borrows])
         self.on_sampled()
 
+    def _seconds(self, since: Micros, now: Micros) -> float:
+        """The first sample after a restart says nothing about the time in between."""
+        return min(max(0, now - since) / 1e6, 5 * self._settings.devices.stats_interval)
+
     def _charge(self, task: Task, sample: Sample, since: Micros) -> None:
-        # The first sample after a restart says nothing about the time in between.
-        seconds = min(max(0, sample.time - since) / 1e6, 5 * self._settings.devices.stats_interval)
+        seconds, gang = self._seconds(since, sample.time), self._memory.cluster.gangs.get(task.gang)
+        for device_id in task.allocation.device_ids if gang and not task.borrows else ():
+            found = sample.devices.get(device_id, Reading())
+            if gang and (found.utilization is not None or found.unused):
+                idle = _is_quiet(found, self._settings.pool(gang.pool))
+                self._memory.samples.add_sample(payer_of(gang), sample.time, seconds, idle)
+        if task.job_id is None:
+            return
         usage = self._memory.usage.setdefault(task.owner, Usage())
         for device_id in task.allocation.device_ids:
             usage.add_device(sample.devices.get(device_id, Reading()), seconds)

@@ -21,6 +21,7 @@ from app.engines.interface import Engine
 from app.store import jobs, nodes, runs
 from app.store.database import Database
 from app.store.transaction import Transaction
+from app.store.usage import Charges
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +59,12 @@ class Watchdog:
 
     async def store_usage(self) -> None:
         with contextlib.suppress(Unavailable):
-            if self._memory.usage:
+            if self._has_usage:
                 await self._database.write(ACTOR, self._store_usage)
+
+    @property
+    def _has_usage(self) -> bool:
+        return bool(self._memory.usage or self._memory.samples.rows or self._memory.samples.outside)
 
     def _what_is_due(self) -> Iterator[Callable[[Transaction], None]]:
         idle = self._telemetry.idle_holders
@@ -77,7 +82,7 @@ class Watchdog:
             yield partial(_add_symptom, finding=finding, details=findings[finding])
         self._findings = set(findings)
 
-        if self._memory.usage and time.monotonic() - self._usage_stored_at >= _USAGE_INTERVAL:
+        if self._has_usage and time.monotonic() - self._usage_stored_at >= _USAGE_INTERVAL:
             self._usage_stored_at = time.monotonic()
             yield self._store_usage
 
@@ -114,6 +119,8 @@ class Watchdog:
                     yield (task.node_id, task.rank, Symptom.HBM_OUT_OF_MEMORY), details
 
     def _store_usage(self, transaction: Transaction) -> None:
+        samples, self._memory.samples = self._memory.samples, Charges()
+        samples.store(transaction.connection)
         unstored, self._memory.usage = self._memory.usage, {}
         for ref, usage in unstored.items():
             if job := jobs.find(transaction.connection, ref.id):

@@ -9,7 +9,7 @@ from app.domain.errors import InvalidArgument, quoted
 ANY = "-"
 """Stands for every project or location in a list request."""
 
-Kind = Literal["jobs", "nodes", "operations", "disks", "discards", "hosts", "queuedResources"]
+Kind = Literal["jobs", "nodes", "operations", "disks", "discards", "hosts", "queuedResources", "accounts"]
 
 _SCOPE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 # Longer than Google's advice of 63, because Ray and SkyPilot build longer ids.
@@ -36,6 +36,10 @@ HOSTS = Ref("hosts", 0)
 """Stands for all hosts and pools, whose rows have names and no ids."""
 
 
+ACCOUNTS = Ref("accounts", 0)
+"""Stands for all accounts and projects."""
+
+
 class NodeName(NamedTuple):
     project: str
     pool: str
@@ -53,6 +57,10 @@ class NodeName(NamedTuple):
 
 def job_name(project: str, job_id: int) -> str:
     return f"projects/{project}/jobs/{job_id}"
+
+
+def project_of(name: str) -> str:
+    return name.split("/")[1]
 
 
 def check_scope(name: str, field: str) -> str:

@@ -83,6 +83,7 @@ class Disk:
     id: int
     project: str
     short_name: str
+    account: str
     create_time: Micros
     host: str | None = None
     machine: str | None = None
@@ -100,6 +101,7 @@ class Disk:
 class Attachment:
     disk: Disk
     node_name: str
+    account: str
     writable: bool
 
 

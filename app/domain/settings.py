@@ -1,9 +1,10 @@
 """What `corral.toml` can hold."""
 
 import fnmatch
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from app.domain.validation import Duration, Integer, Number, Size, StrictModel, key_error
 
@@ -40,6 +41,7 @@ class Limits(StrictModel):
 
 class PoolSettings(StrictModel):
     policy: Literal["priority", "fair_share"] = "priority"
+    max_priority: Annotated[Integer, Field(ge=0, le=1000)] = 100
     default_time_limit: Annotated[Duration, Field(gt=0)] | None = None
     max_time_limit: Annotated[Duration, Field(gt=0)] | None = None
     max_node_time: Annotated[Duration, Field(gt=0)] | None = None
@@ -83,6 +85,17 @@ class EngineSettings(StrictModel):
         return self
 
 
+def _origin(text: str) -> str:
+    if not re.fullmatch(r"\*|https?://[^/\s]+/?", text):
+        raise ValueError('should be an origin with no path, such as "https://dash.example.org"')
+    return text.rstrip("/").lower()
+
+
+class AccessSettings(StrictModel):
+    show_device_holders: bool = True
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+
+
 class NodeDefaults(StrictModel):
     shutdown_script_limit: Annotated[Duration, Field(gt=0)] = 30
     grace_period: Duration = 5
@@ -99,6 +112,7 @@ class RuntimeVersion(StrictModel):
 class Settings(StrictModel):
     pools: dict[str, PoolSettings] = Field(default_factory=dict)
     engine: EngineSettings = EngineSettings()
+    access: AccessSettings = AccessSettings()
     devices: DeviceSettings = DeviceSettings()
     nodes: NodeDefaults = NodeDefaults()
     limits: Limits = Limits()

@@ -31,6 +31,11 @@ class Launch:
     inherited_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Yields to the devices' variables, which yield to `env`."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    user: str = ""
+    """The Unix user to run as, if not the engine's own."""
+    may_be_root: bool = True
+    at_home: bool = True
+    """False on another account's node, whose home it then stays out of."""
     lasting: bool = False
     """The task and whatever it left running stay until it is stopped."""
     time_limit: float | None = None
@@ -91,7 +96,20 @@ class LogRead:
     size: int
 
 
+@dataclass(frozen=True, slots=True)
+class DiskAccess:
+    disk: Ref
+    users: Sequence[str]
+    """The Unix users of all the nodes that have it attached."""
+
+
 class Engine(Protocol):
+    separates_users: bool
+    """Whether it runs each task as the user that its launch names."""
+
+    def check_user(self, name: str, may_be_root: bool) -> None:
+        """Raises ValueError, saying why, if no task could run as this user."""
+
     def subscribe(self, listener: Callable[[EngineEvent], None]) -> None: ...
 
     async def open(self) -> None:
@@ -117,7 +135,7 @@ class Engine(Protocol):
     def note(self, task_id: int, text: str) -> None:
         """Adds a line of Corral's own to a running task's standard error."""
 
-    def attach_disks(self, node: Ref, disks: Mapping[str, Ref]) -> None:
+    def attach_disks(self, node: Ref, disks: Mapping[str, DiskAccess]) -> None:
         """Makes exactly these disks appear, by name, to the node's tasks. Creates those that are new."""
 
     async def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead: ...

@@ -11,6 +11,7 @@ from app.domain.tasks import GangKey
 from app.domain.units import Micros
 from app.scheduler.matching import Catalog
 from app.scheduler.meter import Meter
+from app.scheduler.quotas import Quotas
 from app.scheduler.requests import Gang
 from app.scheduler.rooms import Holding, HostUse
 
@@ -61,13 +62,14 @@ class Cluster:
         """The allocations of each node that is ready for a job, by node id."""
         self.taken_ports: set[int] = set()
         self.drains: Mapping[str, Drain] = {}
+        self.quotas = Quotas()
         self.paused: frozenset[str] = frozenset()
         self.set_hosts(hosts)
 
     def fork(self) -> "Cluster":
         """A copy to try things on."""
         twin = copy.copy(self)
-        for name in ("hosts", "gangs", "seats", "running", "stopping", "lendable", "taken_ports"):
+        for name in ("hosts", "gangs", "seats", "running", "stopping", "lendable", "taken_ports", "quotas"):
             setattr(twin, name, getattr(self, name).copy())
         twin.pools = {name: pool.fork() for name, pool in self.pools.items()}
         return twin
@@ -139,6 +141,7 @@ class Cluster:
     def _count(self, gang: Gang, sign: int) -> None:
         pool, request = self.pools[gang.pool], gang.request
         _add(self.running, request.ref, sign)
+        self.quotas.count(request, sign, gang.stopping)
         if gang.stopping:
             _add(self.stopping, request.ref, sign)
         if request.demand.node_id is not None:

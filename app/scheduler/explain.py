@@ -33,6 +33,7 @@ class WaitReason(StrEnum):
     PREEMPTING = "PREEMPTING"
     DEPENDENCY = "DEPENDENCY"
     PARALLELISM = "PARALLELISM"
+    QUOTA = "QUOTA"
     PAUSED = "PAUSED"
     UNAVAILABLE = "UNAVAILABLE"
     NODE_BUSY = "NODE_BUSY"
@@ -78,6 +79,14 @@ class Explainer:
             return Wait(WaitReason.PAUSED, f"Pool {request.demand.pool} is paused.")
         if self._cluster.running.get(request.ref, 0) >= request.parallelism:
             return Wait(WaitReason.PARALLELISM, f"It may run only {counted(request.parallelism, 'element')} at a time.")
+        if not request.preemptible and (side := self._cluster.quotas.exceeded_by(request)):
+            firm = (
+                each
+                for each in self._cluster.gangs.values()
+                if each.request.demand.slots and not each.request.preemptible
+            )
+            holders = _names(gang for gang in firm if getattr(gang.request, side[0]) == side[1])
+            return Wait(WaitReason.QUOTA, self._cluster.quotas.describe(request, side), holders)
         own = next((each for each in self._reservations if each.request.ref == request.ref), None)
         if own and own.earned and (leaving := _names(self._holders_of(own))):
             return Wait(WaitReason.PREEMPTING, f"It starts once {listed(leaving)} has stopped.", leaving)
@@ -93,7 +102,9 @@ class Explainer:
         outlook = self._outlook(request)
 
         def would_start(**changes: object) -> bool:
-            return bool(dataclasses.replace(outlook, request=dataclasses.replace(request, **changes)).place())  # type: ignore[arg-type]
+            changed = dataclasses.replace(request, **changes)  # type: ignore[arg-type]
+            allowed = changed.preemptible or not self._cluster.quotas.exceeded_by(changed)
+            return allowed and bool(dataclasses.replace(outlook, request=changed).place())
 
         windows = [each.window(self._now) for each in outlook.kept.reservations]
         windows += [drain.time - self._now for drain in self._cluster.drains.values()]

@@ -160,6 +160,8 @@ class _Pass:
             rooms = {host: room._replace(devices=room.devices & own[host]) for host, room in rooms.items()}
             return fit(cluster.catalog, request.demand.parts, rooms) if self._wants_more(request) else None
 
+        if not request.preemptible and cluster.quotas.exceeded_by(request):
+            return False
         if (found := fit_in("now")) and (found := outlook.with_ports(found)):
             self._start(request, found)
         elif found := fit_in("soon"):
@@ -171,6 +173,9 @@ class _Pass:
         if not self._wants_more(request):
             return False
         demand, outlook = request.demand, Outlook(self._cluster, request, self._kept, self._now)
+        beyond = self._cluster.quotas.exceeded_by(request)
+        if beyond and not request.preemptible:
+            return self._blocked(outlook, self._cluster.quotas.describe(request, beyond))
         if demand not in self._no_room:
             if allocations := outlook.place():
                 self._start(request, allocations)
@@ -181,18 +186,24 @@ class _Pass:
                 self._no_room.add(demand)
         if demand.node_id is not None:
             return True
+        if beyond:
+            # It borrows only what is free: it neither preempts nor keeps anybody waiting.
+            return self._blocked(outlook)
         reserves = not demand.immediate and self._may_reserve(demand)
         if (self._pool.stopping or self._pool.preemptible) and self._claim(
             dataclasses.replace(outlook, backfill=False), reserves
         ):
             return False
-        if demand.immediate:
-            self._served[request.ref] += 1
-            self._plan.refusals.append((request, describe_shortage(outlook)))
-            return False
         if reserves:
             self._reserve(outlook)
-        return True
+        return self._blocked(outlook)
+
+    def _blocked(self, outlook: Outlook, reason: str = "") -> bool:
+        """Refuses a request that may not wait, which then blocks nobody."""
+        if outlook.request.demand.immediate:
+            self._served[outlook.request.ref] += 1
+            self._plan.refusals.append((outlook.request, reason or describe_shortage(outlook)))
+        return not outlook.request.demand.immediate
 
     def _start(self, request: Request, allocations: Allocations) -> None:
         passed = self._passed(request, allocations)
@@ -243,10 +254,13 @@ class _Pass:
     def _claim(self, outlook: Outlook, reserves: bool) -> bool:
         """Keeps for it what stopping gangs are about to free, after preempting more of them if it may."""
         request, catalog, pool = outlook.request, self._cluster.catalog, self._pool
-        rights = Rights(request, self._ranking, reserves, self._shares)
+        borrowed = self._cluster.quotas.borrowed(request)
+        rights = Rights(request, self._ranking, reserves, self._shares, borrowed)
         rivals, siblings = rights.rival_accounts(), self._running_arrays.get(request.account, ())
         whose = (request.account, request.weight, self._ranking.slots_of_job(request)) if siblings else None
-        if (kind := (request.demand, reserves, rivals, whose, self._limit_if_it_matters(request))) in self._no_claim:
+        if (
+            kind := (request.demand, reserves, rivals, whose, *borrowed.items(), self._limit_if_it_matters(request))
+        ) in self._no_claim:
             return False
         parts = request.demand.parts
         found = (
@@ -260,7 +274,9 @@ class _Pass:
                 *siblings,
                 *(gang for account in rivals for gang in self._preemptible_by_account.get(account, ())),
             ]
-            if reserves or self._ranking.standing(request) > self._lowest_standing:
+            if borrowed:
+                suspects += pool.preemptible.values()
+            elif reserves or self._ranking.standing(request) > self._lowest_standing:
                 suspects += filter(rights.outright, pool.preemptible.values())
             candidates = {gang.key: gang for gang in suspects if gang.key in pool.preemptible and rights.may_take(gang)}
             found = self._preempt(outlook, rights, list(candidates.values())) if candidates else None
@@ -273,6 +289,7 @@ class _Pass:
     def _keep_for(self, request: Request, allocations: Allocations, earned: bool) -> None:
         self._kept.add(Reservation(request, allocations, self._now, firm=True, earned=earned))
         self._serve(request)
+        self._cluster.quotas.count(request, 1)
         self._ranking.claimed_gangs[request.ref] += 1
         self._ranking.claimed_slots[request.account] += request.demand.slots
 

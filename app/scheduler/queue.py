@@ -103,7 +103,10 @@ class PoolQueue:
         # An array that has begun has a line of its own, since its rank changes as its elements start and end.
         begun = request.ref if not request.never_started and request.parallelism > 1 else None
         account = (request.ranked_as or request.account, request.ages, request.demand.node_id, request.lasting, begun)
-        return (self.accounts, account), (self.lines, (account, request.account, request.demand, request.preemptible))
+        return (self.accounts, account), (
+            self.lines,
+            (account, request.account, request.project, request.demand, request.preemptible),
+        )
 
 
 class Queue:

@@ -61,6 +61,7 @@ class Request:
     parallelism: int = 1
     ranked_as: str = ""
     """Once an admin has moved it beside another account's job, that account."""
+    project: str = ""
 
     @property
     def length(self) -> Micros:

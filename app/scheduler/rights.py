@@ -7,6 +7,7 @@ from app.domain.names import Ref
 from app.scheduler.cluster import Cluster, Pool
 from app.scheduler.ordering import Ranking
 from app.scheduler.queue import PoolQueue
+from app.scheduler.quotas import Side, not_borrowed
 from app.scheduler.requests import Gang, Request
 
 _ROUNDING = 1e-9
@@ -27,13 +28,21 @@ def fair_shares(cluster: Cluster, pool: Pool, waiting: PoolQueue) -> dict[str, f
 
 
 class Rights:
-    def __init__(self, request: Request, ranking: Ranking, reserves: bool, shares: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        ranking: Ranking,
+        reserves: bool,
+        shares: Mapping[str, float],
+        borrowed: Mapping[Side, int] = {},
+    ) -> None:
         """`reserves` says whether it is entitled to a reservation. `shares` is empty unless the pool has them."""
         self._request = request
         self._ranking = ranking
         self._standing = ranking.standing(request)
         self._reserves = reserves
         self._shares = shares
+        self._borrowed = borrowed
 
     def outright(self, gang: Gang) -> bool:
         """For a higher priority, or for a reservation from work that backfilled past it."""
@@ -53,12 +62,15 @@ class Rights:
         return tuple(account for account, share in self._shares.items() if held(account) - 1 >= share - _ROUNDING)
 
     def may_take(self, gang: Gang) -> bool:
-        return self.outright(gang) or (bool(self._shares) and self.allows([gang]))
+        return self.outright(gang) or (bool(self._shares or self._borrowed) and self.allows([gang]))
 
     def allows(self, victims: Collection[Gang]) -> bool:
-        """Together: each side that gives way for fairness must keep its own share."""
-        if not self._shares or not (giving := [gang.request for gang in victims if not self.outright(gang)]):
+        """Together: no side gives up more than it borrowed, or goes below its own fair share."""
+        if not (self._shares or self._borrowed):
             return True
+        giving = not_borrowed([gang.request for gang in victims if not self.outright(gang)], self._borrowed)
+        if not (giving and self._shares):
+            return not giving
         request, ranking = self._request, self._ranking
         from_account: Counter[str] = Counter()
         from_job: Counter[Ref] = Counter()

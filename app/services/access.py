@@ -1,83 +1,96 @@
-"""Who is calling, and what they may do."""
+"""Who is calling, and what they may do. Permission is checked before existence."""
 
-import hashlib
-from dataclasses import dataclass
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from app.domain.errors import InvalidArgument, PermissionDenied, Unauthenticated
+from app.domain.accounts import MEMBER
+from app.domain.errors import FailedPrecondition, InvalidArgument, PermissionDenied, Unauthenticated, listed
 from app.domain.names import ANY, check_scope
-from app.store import accounts, projects, tasks
-from app.store.database import Database
-from app.store.transaction import Transaction
-from app.vault import Vault
+from app.domain.units import Micros
 
-ADMIN = "admin"
+_RESOURCE = re.compile(r"projects/([a-z0-9-]+)/(?:(jobs/[0-9]+)|(locations/[a-z0-9-]+/\w+/)[\w~+%.-]*[\w~+%-])")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Caller:
+    """One for each token, changed in place, so that a stream that is open loses what its token loses."""
+
     account: str
     admin: bool = False
+    roles: Mapping[str, str] = field(default_factory=dict)
+    os_user: str = ""
+    expire_time: Micros | None = None
+    revoked: bool = False
     task_id: int | None = None
     """Set when the token is a task's."""
 
+    def check_valid(self) -> None:
+        if self.revoked:
+            raise Unauthenticated("The token has been revoked, or its account disabled; ask an admin for another.")
+        if self.expire_time is not None and self.expire_time <= time.time() * 1e6:
+            raise Unauthenticated("The token has expired; ask an admin for another.", reason="TOKEN_EXPIRED")
+
+    def sees(self, project: str) -> bool:
+        return self.admin or project in self.roles
+
+    def conceal(self, text: str) -> str:
+        """Leaves of another project's work only its kind, its pool and a job's id."""
+
+        def conceal_name(name: re.Match[str]) -> str:
+            return name[0] if self.sees(name[1]) else f"projects/{ANY}/{name[2] or name[3] + ANY}"
+
+        return text if self.admin else _RESOURCE.sub(conceal_name, text)
+
 
 def authorize(caller: Caller) -> None:
-    if not caller.admin:
+    """For what any account may do."""
+    if caller.task_id is not None:
         raise PermissionDenied("A task's token reaches only /v1/self; use an account's token here.")
+    caller.check_valid()
 
 
-def authorize_project(caller: Caller, project: str) -> str:
+def authorize_admin(caller: Caller, action: str) -> None:
+    authorize(caller)
+    if not caller.admin:
+        raise PermissionDenied(f"Only an admin can {action}.")
+
+
+def authorize_project(caller: Caller, project: str, write: bool = False) -> str:
     authorize(caller)
     if project == ANY:
         raise InvalidArgument("'-' works only for listing; name a project", field="project")
-    return check_scope(project, "project")
+    if not caller.sees(check_scope(project, "project")):
+        raise PermissionDenied(
+            f"Account {caller.account} has no role in project {project}, if that exists. "
+            f"Its projects: {listed(caller.roles)}."
+        )
+    if write and not caller.admin and caller.roles[project] != MEMBER:
+        raise PermissionDenied(
+            f"Account {caller.account} is a viewer of project {project}; only members can change it."
+        )
+    return project
 
 
-def authorize_listing(caller: Caller, project: str) -> str | None:
-    """The project to list, or None for all."""
+def authorize_owner(caller: Caller, project: str, owner: str) -> None:
+    authorize_project(caller, project, write=True)
+    if not (caller.admin or caller.account == owner):
+        raise PermissionDenied(f"It belongs to {owner}; only that account or an admin can do this.")
+
+
+def authorize_listing(caller: Caller, project: str) -> Sequence[str] | None:
+    """The projects to list, or None for all."""
     authorize(caller)
-    return None if project == ANY else authorize_project(caller, project)
+    if project != ANY:
+        return [authorize_project(caller, project)]
+    return None if caller.admin else list(caller.roles)
 
 
-def _digest(token: str) -> str:
-    # Tokens are long and random, so a fast hash is enough.
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-class AccessService:
-    def __init__(self, database: Database, vault: Vault) -> None:
-        self._database = database
-        self._vault = vault
-        self._callers: dict[str, Caller] = {}
-
-    async def install_admin_token(self, token: str) -> None:
-        """Makes this the admin's token, in place of any earlier one."""
-
-        def install(transaction: Transaction) -> dict[str, tuple[str, bool]]:
-            accounts.ensure(transaction, ADMIN, admin=True)
-            accounts.set_token(transaction, ADMIN, "data-folder", _digest(token))
-            return accounts.token_owners(transaction.connection)
-
-        owners = await self._database.write(ADMIN, install)
-        self._callers = {digest: Caller(account, admin) for digest, (account, admin) in owners.items()}
-
-    async def authenticate(self, token: str) -> Caller:
-        if caller := self._callers.get(_digest(token)):
-            return caller
-        if (task_id := self._vault.task_of(token)) is None:
-            raise Unauthenticated("The token is not valid. The admin's is in the file `token` in the data folder.")
-        task = await self._database.read(lambda connection: tasks.find(connection, task_id))
-        if task is None or task.state.ended:
-            raise Unauthenticated("The token's task has ended.")
-        return Caller(task.owner_name, task_id=task_id)
-
-    async def service_identity(self, caller: Caller, project: str) -> str:
-        """The email address of the project's own account, which is created on the first call."""
-        name = f"service-{authorize_project(caller, project)}"
-
-        def create(transaction: Transaction) -> None:
-            projects.ensure(transaction, project)
-            accounts.ensure(transaction, name, admin=False)
-
-        await self._database.write(caller.account, create)
-        return f"{name}@corral.internal"
+def check_os_user(caller: Caller, separates_users: bool) -> None:
+    if separates_users and not (caller.admin or caller.os_user):
+        raise FailedPrecondition(
+            f"Account {caller.account} has no osUser, and only admins' work runs as root. "
+            f"An admin can run: corral account update {caller.account} --os-user NAME",
+            reason="NO_OS_USER",
+        )

@@ -8,8 +8,17 @@ from typing import Any
 from sqlalchemy import Connection
 
 from app.controller.memory import Memory
+from app.controller.requests import job_request
 from app.domain.arrays import ArrayJob
-from app.domain.errors import FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted, quoted, suggestion
+from app.domain.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    quoted,
+    suggestion,
+)
 from app.domain.jobs import Job, JobSpec, PluginSpec, PrivateEnv
 from app.domain.names import NodeName, camel_case
 from app.domain.nodes import Node
@@ -21,7 +30,7 @@ from app.plugins.messages import Expansion
 from app.plugins.registry import expand
 from app.scheduler.requests import Demand
 from app.scheduler.shortage import why_impossible
-from app.services.access import Caller
+from app.services.access import Caller, authorize_owner, check_os_user
 from app.store import jobs, nodes
 
 _NO_PLUGIN = Expansion()
@@ -45,20 +54,24 @@ class Submission:
 
 
 class Admission:
-    def __init__(self, memory: Memory, settings: Settings) -> None:
+    def __init__(self, memory: Memory, settings: Settings, separates_users: bool) -> None:
+        self._separates_users = separates_users
         self._memory = memory
         self._settings = settings
 
     def admit(self, connection: Connection, caller: Caller, project: str, given: Submission, now: Micros) -> Job:
+        check_os_user(caller, self._separates_users)
         expansion = expand(given.plugin, bool(given.spec.command)) if given.plugin else _NO_PLUGIN
         spec, pool, node_id = _expanded(given.spec, expansion), given.pool, None
         if spec.node:
             node = _find_node(connection, project, spec.node)
+            authorize_owner(caller, project, node.account)
             spec, pool, node_id = _fit_to_node(spec, pool, node), node.pool, node.id
         else:
             pool = self.checked_pool(pool, spec)
+        self.check_priority(caller, given.priority, pool)
         array = self._array(given, expansion)
-        others = _find_dependencies(connection, spec, expansion)
+        others = _find_dependencies(connection, caller, spec, expansion)
         job = Job(
             project=project,
             account=caller.account,
@@ -93,6 +106,17 @@ class Admission:
         if spec.time_limit is None and (default := rules.default_time_limit or rules.max_time_limit):
             spec = dataclasses.replace(spec, time_limit=default)
         return spec
+
+    def check_priority(self, caller: Caller, priority: int, pool: str) -> None:
+        if priority > (cap := self._settings.pool(pool).max_priority) and not caller.admin:
+            raise PermissionDenied(f"only an admin can go above {cap} in pool {pool}", field="priority")
+
+    def check_quota(self, job: Job) -> None:
+        """For one that runs, and is to stop being preemptible."""
+        quotas, request = self._memory.cluster.quotas.copy(), job_request(job)
+        quotas.count(request, self._memory.cluster.running.get(job.ref, 1) - 1)
+        if side := quotas.exceeded_by(request):
+            raise ResourceExhausted(quotas.describe(request, side), field="preemptible", reason="QUOTA")
 
     def check_possible(self, job: Job) -> None:
         if problem := why_impossible(self._memory.cluster, Demand.of(job.shape)):
@@ -161,11 +185,17 @@ def _expanded(spec: JobSpec, expansion: Expansion) -> JobSpec:
     return dataclasses.replace(spec, after=[*spec.after, *expansion.after], warnings=expansion.warnings)
 
 
-def _find_dependencies(connection: Connection, spec: JobSpec, expansion: Expansion) -> Mapping[int, Job]:
+def _find_dependencies(
+    connection: Connection, caller: Caller, spec: JobSpec, expansion: Expansion
+) -> Mapping[int, Job]:
     found = jobs.find_many(connection, (job_id for job_id, _ in spec.after)) if spec.after else {}
     for place, (job_id, _) in enumerate(spec.after):
         project = expansion.projects.get(job_id)
-        if job_id not in found or project not in (None, found[job_id].project):
+        if (
+            job_id not in found
+            or not caller.sees(found[job_id].project)
+            or project not in (None, found[job_id].project)
+        ):
             own = place < len(spec.after) - len(expansion.after)
             problem = f"there is no job {job_id}" + (f" in project {quoted(project)}" if project else "")
             raise NotFound(problem, field=f"after[{place}].job" if own else "plugin.custom")

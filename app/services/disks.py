@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from app.domain.errors import FailedPrecondition, NotFound, listed, quoted
 from app.domain.nodes import Attachment, Disk
 from app.domain.queries import ListQuery, Page
-from app.services.access import Caller, authorize_listing, authorize_project
+from app.services.access import Caller, authorize_listing, authorize_owner, authorize_project
 from app.store import disks
 from app.store.database import Database
 from app.store.transaction import Transaction
@@ -29,11 +29,12 @@ class DiskService:
         return await self._database.read(read)
 
     async def delete(self, caller: Caller, project: str, name: str) -> None:
-        authorize_project(caller, project)
+        authorize_project(caller, project, write=True)
 
         def delete(transaction: Transaction) -> None:
             if (disk := disks.find(transaction.connection, project, name)) is None:
                 raise NotFound(f"There is no disk {quoted(name)} in project {project}.")
+            authorize_owner(caller, project, disk.account)
             if users := [each.node_name for each in disks.users(transaction.connection, disk)]:
                 raise FailedPrecondition(
                     f"Disk {name} is attached to {listed(users)}; detach it.", reason="DISK_IN_USE"

@@ -9,7 +9,7 @@ from app.domain.errors import FailedPrecondition, InvalidArgument, PermissionDen
 from app.domain.jobs import EndReason, Job
 from app.domain.settings import Settings
 from app.domain.states import JobState
-from app.services.access import Caller
+from app.services.access import Caller, authorize_owner
 from app.services.admission import Admission
 from app.store import arrays, jobs, runs
 from app.store.transaction import Transaction
@@ -35,6 +35,7 @@ class Editor:
         self._settings = settings
 
     def apply(self, transaction: Transaction, caller: Caller, job: Job, changes: Changes) -> None:
+        authorize_owner(caller, job.project, job.account)
         edited = self._edited(job, changes)
         columns = ("spec", "priority", "pool", "labels")
         values = {name: value for name in columns if (value := getattr(edited, name)) != getattr(job, name)}
@@ -49,6 +50,10 @@ class Editor:
         if not changed:
             return
         _check_timing(caller, job, edited, changed)
+        if edited.priority > job.priority or "pool" in changed:
+            self._admission.check_priority(caller, edited.priority, edited.pool)
+        if "preemptible" in changed and job.spec.preemptible and job.state is not JobState.QUEUED and not caller.admin:
+            self._admission.check_quota(edited)
         if job.array and changes.parallelism is not None:
             job.array.parallelism = changes.parallelism
             arrays.save(transaction, job.array)
@@ -58,10 +63,8 @@ class Editor:
         if "pool" in changed and job.state is JobState.RUNNING and job.array is None:
             runs.interrupt(transaction, job, EndReason.MOVED, f"It was moved to pool {job.pool}.")
 
-    def move_beside(self, transaction: Transaction, caller: Caller, job: Job, anchor: Job, ahead: bool) -> None:
+    def move_beside(self, transaction: Transaction, job: Job, anchor: Job, ahead: bool) -> None:
         """It takes the anchor's priority and is ranked with the anchor's account, directly before or after it."""
-        if not caller.admin:
-            raise PermissionDenied("Only an admin can move a job past another.")
         if job.state.ended or anchor.state.ended:
             raise FailedPrecondition(f"Job {job.id if job.state.ended else anchor.id} has ended.")
         if job.pool != anchor.pool:

@@ -1,6 +1,10 @@
 """The record of what changed, who changed it and why."""
 
-from app.domain.queries import ListQuery, Page
+import dataclasses
+
+from app.domain.filters import Combination
+from app.domain.queries import EVERYTHING, Condition, ListQuery, Page, Test
+from app.domain.settings import Settings
 from app.services.access import Caller, authorize
 from app.services.watches import ANY_COMMIT, Watches
 from app.store import events
@@ -11,7 +15,8 @@ FIELDS = events.FIELDS
 
 
 class EventService:
-    def __init__(self, database: Database, watches: Watches) -> None:
+    def __init__(self, database: Database, watches: Watches, settings: Settings) -> None:
+        self._settings = settings
         self._database = database
         self._watches = watches
 
@@ -20,8 +25,19 @@ class EventService:
         authorize(caller)
 
         async def read() -> Page[Event]:
-            return await self._database.read(lambda connection: events.page(connection, after or 0, query))
+            visible = dataclasses.replace(query, condition=Combination("AND", (query.condition, self._visible(caller))))
+            return await self._database.read(lambda connection: events.page(connection, after or 0, visible))
 
         if after is None:
             return await read()
         return await self._watches.until(caller, ANY_COMMIT, read, lambda page: bool(page.items), timeout)
+
+    def _visible(self, caller: Caller) -> Condition:
+        if caller.admin:
+            return EVERYTHING
+        # Hosts' events name the users of outside processes.
+        prefixes = ["pools/", *(["hosts/"] if self._settings.access.show_device_holders else [])]
+        tests = [
+            Test("resource", None, "prefix", each) for each in (*prefixes, *(f"projects/{p}/" for p in caller.roles))
+        ]
+        return Combination("OR", (Test("resource", None, "=", f"accounts/{caller.account}"), *tests))

@@ -10,7 +10,7 @@ from app.domain.errors import NotFound, listed, quoted
 from app.domain.hosts import Host
 from app.domain.settings import PoolSettings, Settings
 from app.domain.states import JobState
-from app.services.access import Caller, authorize
+from app.services.access import Caller, authorize, authorize_admin
 from app.store import jobs, pools, tasks
 from app.store.database import Database
 
@@ -55,7 +55,7 @@ class FleetService:
         return next(each for each in summaries if each.name == name)
 
     async def set_paused(self, caller: Caller, name: str, pause: bool) -> PoolSummary:
-        authorize(caller)
+        authorize_admin(caller, "pause or resume a pool")
         self.hosts_in(name)
         await self._database.write(caller.account, lambda transaction: pools.set_paused(transaction, name, pause))
         return await self.pool(caller, name)

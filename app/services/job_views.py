@@ -64,7 +64,12 @@ class JobViewer:
             view.wait = _dependency_wait(job, others) if job.awaited else explainer.wait(request)
             if view.wait.reason is WaitReason.NODE_BUSY and not view.wait.blocked_by:
                 view.wait = Wait(view.wait.reason, view.wait.message, (job.spec.node,))
-            if advise and view.wait.reason in (WaitReason.RESOURCES, WaitReason.PRIORITY, WaitReason.UNAVAILABLE):
+            if advise and view.wait.reason in (
+                WaitReason.RESOURCES,
+                WaitReason.PRIORITY,
+                WaitReason.UNAVAILABLE,
+                WaitReason.QUOTA,
+            ):
                 view.advice = [each for each in explainer.advice(request) if not (each.slots and job.start_time)]
         return views
 

@@ -14,7 +14,7 @@ from app.domain.queries import ListQuery, Page
 from app.domain.settings import Settings
 from app.domain.states import JobState
 from app.domain.tasks import Attributes, Task
-from app.services.access import Caller, authorize_listing, authorize_project
+from app.services.access import Caller, authorize_listing, authorize_owner, authorize_project
 from app.services.admission import Admission, Submission
 from app.services.editing import Changes, Editor
 from app.services.job_views import JobView, JobViewer, awaited_by
@@ -39,10 +39,13 @@ class TaskView(NamedTuple):
     input: str | None
 
 
-def require_job(connection: Connection, project: str, job_id: int) -> Job:
+def require_job(connection: Connection, caller: Caller, project: str, job_id: int) -> Job:
+    """A job that the caller may not see is answered like one that does not exist."""
+    authorize_listing(caller, project)
     job = jobs.find(connection, job_id)
-    if job is None or project not in (job.project, ANY):
-        raise NotFound(f"There is no job {job_id}" + ("." if project == ANY else f" in project {project}."))
+    if job is None or project not in (job.project, ANY) or not caller.sees(job.project):
+        where = f" in project {project}" if project != ANY else "" if caller.admin else " in your projects"
+        raise NotFound(f"There is no job {job_id}{where}.")
     return job
 
 
@@ -50,23 +53,30 @@ class JobService:
     """Ids are unique across projects, so project `-` finds a job wherever it is."""
 
     def __init__(
-        self, database: Database, memory: Memory, viewer: JobViewer, watches: Watches, vault: Vault, settings: Settings
+        self,
+        database: Database,
+        memory: Memory,
+        viewer: JobViewer,
+        watches: Watches,
+        vault: Vault,
+        admission: Admission,
+        settings: Settings,
     ) -> None:
         self._database = database
         self._memory = memory
         self._viewer = viewer
         self._watches = watches
         self._vault = vault
-        self._admission = Admission(memory, settings)
+        self._admission = admission
         self.editor = Editor(self._admission, settings)
 
     async def submit(self, caller: Caller, project: str, submission: Submission, validate_only: bool) -> JobView:
-        authorize_project(caller, project)
+        authorize_project(caller, project, write=True)
 
         def store(transaction: Transaction) -> Job:
             connection = transaction.connection
             if submission.request_id and (first := jobs.find_by_request(connection, project, submission.request_id)):
-                return _same_request(first, submission)
+                return _same_request(first, caller, submission)
             job = self._admission.admit(connection, caller, project, submission, transaction.now)
             if not validate_only:
                 jobs.add(transaction, job, self._vault.seal(submission.private), submission.inputs or ())
@@ -78,7 +88,7 @@ class JobService:
         authorize_listing(caller, project)
 
         def read(connection: Connection) -> tuple[Sequence[Job], Mapping[int, Job]]:
-            return (found := [require_job(connection, project, job_id)]), awaited_by(connection, found)
+            return (found := [require_job(connection, caller, project, job_id)]), awaited_by(connection, found)
 
         await self._memory.catch_up()
         (view,) = self._viewer.views(*await self._database.read(read), advise=True)
@@ -101,7 +111,7 @@ class JobService:
         authorize_listing(caller, project)
 
         async def read() -> Job:
-            return await self._database.read(lambda connection: require_job(connection, project, job_id))
+            return await self._database.read(lambda connection: require_job(connection, caller, project, job_id))
 
         job = await self._watches.until(caller, Ref("jobs", job_id), read, lambda job: job.state.ended, timeout)
         return self._viewer.views([job], {})[0] if job.state.ended else await self.get(caller, project, job_id)
@@ -161,7 +171,7 @@ class JobService:
         authorize_listing(caller, project)
 
         def read(connection: Connection) -> Page[TaskView]:
-            job = require_job(connection, project, job_id)
+            job = require_job(connection, caller, project, job_id)
             page = tasks.page(connection, job.ref, selection, job.array is not None, query)
             indices = {task.array_index for task in page.items}
             written = attributes.of_gangs(connection, job.ref, indices)
@@ -182,10 +192,13 @@ class JobService:
     async def _change(
         self, caller: Caller, project: str, job_id: int, change: Callable[[Transaction, Job], None]
     ) -> JobView:
-        authorize_listing(caller, project)
+        if project != ANY:
+            authorize_project(caller, project, write=True)
 
         def apply(transaction: Transaction) -> Job:
-            change(transaction, job := require_job(transaction.connection, project, job_id))
+            job = require_job(transaction.connection, caller, project, job_id)
+            authorize_owner(caller, job.project, job.account)
+            change(transaction, job)
             return job
 
         return await self._write(caller, apply)
@@ -197,9 +210,13 @@ class JobService:
         return self._viewer.views(*await self._database.write(caller.account, write))[0]
 
 
-def _same_request(first: Job, submission: Submission) -> Job:
+def _same_request(first: Job, caller: Caller, submission: Submission) -> Job:
     """Answering a different job with the first one would lose it silently."""
     identity = attrgetter("working_directory", "env", "node")
-    if identity(first.spec) != identity(submission.spec) or submission.spec.command not in ("", first.spec.command):
+    if (
+        first.account != caller.account
+        or identity(first.spec) != identity(submission.spec)
+        or submission.spec.command not in ("", first.spec.command)
+    ):
         raise AlreadyExists(f"was already used for a different job, {first.name}; use a new one", field="requestId")
     return first

@@ -14,7 +14,7 @@ from app.domain.names import NodeName, Ref
 from app.domain.states import NodeState
 from app.domain.tasks import STREAMS, Role, Stream, Task
 from app.engines.interface import Engine, LogRead, OutputWritten
-from app.services.access import Caller, authorize_listing
+from app.services.access import Caller, authorize_listing, authorize_project
 from app.services.jobs import require_job
 from app.services.nodes import authorize_node, require_node, worker_rank
 from app.services.watches import Watches
@@ -72,7 +72,7 @@ class LogService:
         authorize_listing(caller, project)
 
         def begin(connection: Connection) -> tuple[Job, int]:
-            job = require_job(connection, project, job_id)
+            job = require_job(connection, caller, project, job_id)
             if request.follow and not job.state.ended:
                 return job, job.attempt
             return job, (0 if job.array else tasks.latest_attempt(connection, job.ref)) or job.attempt
@@ -89,6 +89,7 @@ class LogService:
         def look(
             connection: Connection, after: int, still_open: Collection[int]
         ) -> tuple[Sequence[Task], Collection[int], bool]:
+            authorize_project(caller, job.project)
             if (now := jobs.find(connection, job_id)) is None:
                 return (), (), False
             found = tasks.following(connection, job.ref, selection, is_array, after, still_open, _TASKS_AT_ONCE)
@@ -110,6 +111,7 @@ class LogService:
         def look(
             connection: Connection, after: int, still_open: Collection[int]
         ) -> tuple[Sequence[Task], Collection[int], bool]:
+            authorize_node(caller, name)
             current, attempt = nodes.find(connection, node.id), tasks.latest_attempt(connection, node.ref, role)
             selection = tasks.Selection(attempt, rank=rank, role=role)
             found = tasks.following(connection, node.ref, selection, False, after, still_open, _TASKS_AT_ONCE)

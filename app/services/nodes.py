@@ -14,7 +14,7 @@ from app.domain.queries import ListQuery, Page
 from app.domain.settings import Settings
 from app.domain.states import NodeState, is_legal
 from app.services import node_rules
-from app.services.access import Caller, authorize_listing, authorize_project
+from app.services.access import Caller, authorize_listing, authorize_owner, authorize_project, check_os_user
 from app.services.fleet import FleetService
 from app.store import nodes, operations
 from app.store.database import Database
@@ -35,13 +35,13 @@ class NodeCall:
     request_id: str = ""
 
 
-def authorize_node(caller: Caller, name: NodeName) -> None:
-    authorize_project(caller, name.project)
+def authorize_node(caller: Caller, name: NodeName, write: bool = False) -> None:
+    authorize_project(caller, name.project, write)
     check_scope(name.pool, "location")
     check_resource_id(name.node, "name")
 
 
-def authorize_location_listing(caller: Caller, project: str, location: str) -> tuple[str | None, str | None]:
+def authorize_location_listing(caller: Caller, project: str, location: str) -> tuple[Sequence[str] | None, str | None]:
     return authorize_listing(caller, project), None if location == ANY else check_scope(location, "location")
 
 
@@ -58,7 +58,8 @@ def worker_rank(node: Node, worker_id: str, field: str) -> int:
 
 
 class NodeService:
-    def __init__(self, database: Database, fleet: FleetService, settings: Settings) -> None:
+    def __init__(self, database: Database, fleet: FleetService, settings: Settings, separates_users: bool) -> None:
+        self._separates_users = separates_users
         self._database = database
         self._fleet = fleet
         self._settings = settings
@@ -83,7 +84,7 @@ class NodeService:
     async def create(self, call: NodeCall, given: NodeSettings) -> Operation:
         """With no id in its name, the node gets a random one."""
         name = call.name._replace(node=call.name.node or f"node-{uuid.uuid4().hex[:10]}")
-        authorize_project(call.caller, name.project)
+        authorize_project(call.caller, name.project, write=True)
         check_resource_id(name.node, "nodeId")
 
         def create(transaction: Transaction) -> Operation:
@@ -104,6 +105,7 @@ class NodeService:
         given: NodeSettings,
         queued: QueuedResource | None = None,
     ) -> Node:
+        check_os_user(caller, self._separates_users)
         accelerator = node_rules.choose_accelerator(given, name.pool, self._fleet.accelerator_types(name.pool))
         node_rules.check_runtime(given, self._settings)
         if other := nodes.find_by_name(transaction.connection, name):
@@ -176,12 +178,13 @@ class NodeService:
     async def _on_idle_node(
         self, call: NodeCall, verb: Verb, change: Callable[[Transaction, Node], Operation]
     ) -> Operation:
-        authorize_node(call.caller, call.name)
+        authorize_node(call.caller, call.name, write=True)
 
         def apply(transaction: Transaction) -> Operation:
             if first := repeated(transaction, call.name.project, call.request_id, verb, str(call.name)):
                 return first
             node = require_node(transaction.connection, call.name)
+            authorize_owner(call.caller, node.project, node.account)
             check_idle(transaction.connection, node.ref)
             return change(transaction, node)
 
@@ -201,7 +204,7 @@ def check_idle(connection: Connection, subject: Ref) -> None:
 def repeated(transaction: Transaction, project: str, request_id: str, verb: Verb, target: str) -> Operation | None:
     """The operation that this request began the first time. `target` is empty if the server chooses the name."""
     first = operations.find_by_request(transaction.connection, project, request_id) if request_id else None
-    if first and (first.verb is not verb or target not in ("", first.target)):
+    if first and (first.account != transaction.actor or first.verb is not verb or target not in ("", first.target)):
         raise AlreadyExists(f"was already used to {first.verb} {first.target}; use a new one", field="requestId")
     return first
 

@@ -8,7 +8,7 @@ from app.domain.errors import NotFound, quoted
 from app.domain.names import Ref
 from app.domain.nodes import Operation
 from app.domain.queries import ListQuery, Page
-from app.services.access import Caller, authorize_project
+from app.services.access import Caller, authorize_owner, authorize_project
 from app.services.nodes import authorize_location_listing
 from app.services.watches import Watches
 from app.store import operations
@@ -47,10 +47,10 @@ class OperationService:
 
     async def cancel(self, caller: Caller, name: OperationName) -> None:
         """A create or a start is undone. Anything else, and whatever is already done, stands."""
-        authorize_project(caller, name.project)
+        authorize_project(caller, name.project, write=True)
 
         def cancel(transaction: Transaction) -> None:
-            operation = _require(transaction.connection, name)
+            operation = _require_own(transaction.connection, caller, name)
             if not operation.done and not operation.cancel_requested:
                 operations.update(transaction, operation, cancel_requested=True)
                 node = Ref.parse(operation.subject)
@@ -60,10 +60,12 @@ class OperationService:
 
     async def delete(self, caller: Caller, name: OperationName) -> None:
         """Does not cancel it."""
-        authorize_project(caller, name.project)
+        authorize_project(caller, name.project, write=True)
         await self._database.write(
             caller.account,
-            lambda transaction: operations.update(transaction, _require(transaction.connection, name), hidden=True),
+            lambda transaction: operations.update(
+                transaction, _require_own(transaction.connection, caller, name), hidden=True
+            ),
         )
 
 
@@ -71,4 +73,10 @@ def _require(connection: Connection, name: OperationName) -> Operation:
     operation = operations.find(connection, name.uid)
     if operation is None or operation.hidden or (operation.project, operation.pool) != (name.project, name.pool):
         raise NotFound(f"Operation {quoted(name.uid)} was not found in project {name.project}.")
+    return operation
+
+
+def _require_own(connection: Connection, caller: Caller, name: OperationName) -> Operation:
+    operation = _require(connection, name)
+    authorize_owner(caller, operation.project, operation.account)
     return operation

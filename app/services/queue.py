@@ -15,7 +15,7 @@ from app.domain.names import ANY, Ref
 from app.domain.nodes import Node, QueuedResource
 from app.scheduler.ordering import Rank, Ranking
 from app.scheduler.requests import DAY, Request
-from app.services.access import Caller, authorize
+from app.services.access import Caller, authorize, authorize_admin
 from app.services.editing import Changes, Editor
 from app.services.jobs import require_job
 from app.store import jobs, nodes, queued_resources, usage
@@ -86,10 +86,12 @@ class QueueService:
 
         def apply(transaction: Transaction) -> None:
             for each in updates:
-                job = require_job(transaction.connection, ANY, each.job_id)
                 if each.anchor_id is not None:
-                    anchor = require_job(transaction.connection, ANY, each.anchor_id)
-                    self._editor.move_beside(transaction, caller, job, anchor, each.ahead)
+                    authorize_admin(caller, "move a job past another")
+                job = require_job(transaction.connection, caller, ANY, each.job_id)
+                if each.anchor_id is not None:
+                    anchor = require_job(transaction.connection, caller, ANY, each.anchor_id)
+                    self._editor.move_beside(transaction, job, anchor, each.ahead)
                 elif each.changes:
                     self._editor.apply(transaction, caller, job, each.changes)
 

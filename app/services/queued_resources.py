@@ -18,7 +18,7 @@ from app.domain.states import NodeState, QueuedState
 from app.domain.units import Micros, parse_duration, parse_time
 from app.scheduler.requests import Demand
 from app.scheduler.shortage import why_impossible
-from app.services.access import Caller, authorize_project
+from app.services.access import Caller, authorize_owner, authorize_project
 from app.services.nodes import NodeService, authorize_location_listing, check_idle, repeated
 from app.store import nodes, operations, queued_resources
 from app.store.database import Database
@@ -58,7 +58,7 @@ class QueuedResourceService:
 
     async def create(self, call: QueuedCall, given: dict[str, Any]) -> Operation:
         """Its operation is done at once, since it is the resource's own state that tells of the wait."""
-        _authorize(call)
+        _authorize(call, write=True)
         short_name = call.short_name or f"queued-{uuid.uuid4().hex[:10]}"
         if not re.fullmatch(r"(?!\.+$)[A-Za-z0-9_.~+%-]{1,128}", short_name):
             raise InvalidArgument("use up to 128 letters, digits and _ . ~ + % -", field="queuedResourceId")
@@ -93,12 +93,12 @@ class QueuedResourceService:
         return await self._database.write(call.caller.account, create)
 
     async def delete(self, call: QueuedCall, force: bool) -> Operation:
-        _authorize(call)
+        _authorize(call, write=True)
 
         def delete(transaction: Transaction) -> Operation:
             if first := repeated(transaction, call.project, call.request_id, Verb.DELETE, call.name):
                 return first
-            check_idle(transaction.connection, (resource := _require(transaction.connection, call)).ref)
+            resource = _require_own_and_idle(transaction.connection, call)
             members = nodes.of_queued_resource(transaction.connection, resource.id)
             spent = (NodeState.QUEUED, NodeState.PREEMPTED, NodeState.DELETING)
             if not force and (alive := [node.short_name for node in members if node.state not in spent]):
@@ -111,10 +111,10 @@ class QueuedResourceService:
         return await self._database.write(call.caller.account, delete)
 
     async def reset(self, call: QueuedCall) -> Operation:
-        _authorize(call)
+        _authorize(call, write=True)
 
         def reset(transaction: Transaction) -> Operation:
-            check_idle(transaction.connection, (resource := _require(transaction.connection, call)).ref)
+            resource = _require_own_and_idle(transaction.connection, call)
             if resource.state is not QueuedState.ACTIVE:
                 raise FailedPrecondition(f"{resource.name} is {resource.state}; only an ACTIVE one can be reset.")
             for node in nodes.of_queued_resource(transaction.connection, resource.id):
@@ -173,8 +173,8 @@ def _validity(policy: dict[str, Any], now: Micros) -> tuple[Micros | None, Micro
     return after, until
 
 
-def _authorize(call: QueuedCall) -> None:
-    authorize_project(call.caller, call.project)
+def _authorize(call: QueuedCall, write: bool = False) -> None:
+    authorize_project(call.caller, call.project, write)
     check_scope(call.pool, "location")
 
 
@@ -184,6 +184,13 @@ def _require(connection: Connection, call: QueuedCall) -> QueuedResource:
     raise NotFound(
         f"Queued resource {quoted(call.short_name)} was not found in project {call.project}, location {call.pool}."
     )
+
+
+def _require_own_and_idle(connection: Connection, call: QueuedCall) -> QueuedResource:
+    resource = _require(connection, call)
+    authorize_owner(call.caller, resource.project, resource.account)
+    check_idle(connection, resource.ref)
+    return resource
 
 
 def _begin(transaction: Transaction, call: QueuedCall, verb: Verb, resource: QueuedResource) -> Operation:

@@ -1,10 +1,13 @@
 """Every service, wired together once."""
 
+from collections.abc import Callable
+
 from app.controller.memory import Memory
 from app.controller.telemetry import Telemetry
 from app.domain.settings import Settings
 from app.engines.interface import Engine
-from app.services.access import AccessService
+from app.services.accounts import AccountService
+from app.services.admission import Admission
 from app.services.disks import DiskService
 from app.services.events import EventService
 from app.services.fleet import FleetService
@@ -18,6 +21,7 @@ from app.services.nodes import NodeService
 from app.services.operations import OperationService
 from app.services.queue import QueueService
 from app.services.queued_resources import QueuedResourceService
+from app.services.usage import UsageService
 from app.services.watches import Watches
 from app.store.database import Database
 from app.vault import Vault
@@ -25,26 +29,36 @@ from app.vault import Vault
 
 class Services:
     def __init__(
-        self, database: Database, engine: Engine, memory: Memory, telemetry: Telemetry, vault: Vault, settings: Settings
+        self,
+        database: Database,
+        engine: Engine,
+        memory: Memory,
+        telemetry: Telemetry,
+        vault: Vault,
+        settings: Settings,
+        folder_token: Callable[[], str | None],
     ) -> None:
         self._database = database
         self.settings = settings
         self.watches = Watches(settings.limits.streams_per_account)
         database.subscribe(self.watches)
         engine.subscribe(self.watches.on_engine_event)
-        self.access = AccessService(database, vault)
+        self.accounts = AccountService(database, engine, self.watches, vault, folder_token)
+        self.usage = UsageService(database, memory, settings)
         self.fleet = FleetService(database, memory, settings)
-        self.hosts = HostService(database, memory, engine, telemetry)
+        self.hosts = HostService(database, memory, engine, telemetry, settings)
         viewer = JobViewer(memory, telemetry, Forecaster(memory, database))
-        self.jobs = JobService(database, memory, viewer, self.watches, vault, settings)
-        self.nodes = NodeService(database, self.fleet, settings)
+        self.jobs = JobService(
+            database, memory, viewer, self.watches, vault, Admission(memory, settings, engine.separates_users), settings
+        )
+        self.nodes = NodeService(database, self.fleet, settings, engine.separates_users)
         self.queue = QueueService(database, memory, self.jobs.editor)
         self.queued_resources = QueuedResourceService(database, memory, self.nodes)
         self.operations = OperationService(database, self.watches)
         self.guests = GuestService(database, settings.limits)
         self.logs = LogService(database, engine, self.watches)
         self.disks = DiskService(database)
-        self.events = EventService(database, self.watches)
+        self.events = EventService(database, self.watches, settings)
 
     async def check_ready(self) -> None:
         """Raises Unavailable if the database does not answer."""

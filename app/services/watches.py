@@ -40,6 +40,9 @@ class Watches:
         elif isinstance(event, Census):
             self._wake(*self._watchers)
 
+    def wake_all(self) -> None:
+        self._wake(*self._watchers)
+
     def close(self) -> None:
         """The server is stopping: every wait ends now."""
         self.closing = True
@@ -80,6 +83,7 @@ class Watches:
         with self.watch(caller, topic) as changed:
             while True:
                 changed.clear()
+                caller.check_valid()
                 value = await read()
                 if satisfied(value) or self.closing or loop.time() >= deadline:
                     return value

@@ -4,6 +4,10 @@ import uuid
 
 from sqlalchemy import Connection, select
 
+from app.domain.accounts import Account, Token
+from app.domain.names import ACCOUNTS
+from app.store import projects
+from app.store.rows import field_names, new_row
 from app.store.tables import accounts, installation, tokens
 from app.store.transaction import Transaction
 
@@ -15,25 +19,38 @@ def installation_id(transaction: Transaction) -> str:
     return found
 
 
-def ensure(transaction: Transaction, name: str, *, admin: bool) -> None:
-    if transaction.connection.execute(select(accounts.c.name).where(accounts.c.name == name)).first() is None:
-        transaction.connection.execute(
-            accounts.insert(), {"name": name, "admin": admin, "create_time": transaction.now}
-        )
+def claim_folder_token(transaction: Transaction, token_hash: str) -> bool:
+    """Whether the data folder's token is a new one. One that has been revoked does not come back with a restart."""
+    is_new = transaction.connection.execute(select(installation.c.token_hash)).scalar() != token_hash
+    if is_new:
+        transaction.connection.execute(installation.update().values(token_hash=token_hash))
+    return is_new
 
 
-def set_token(transaction: Transaction, account: str, name: str, token_hash: str) -> None:
-    """Replaces the account's token of that name."""
-    connection = transaction.connection
-    named = (tokens.c.account == account, tokens.c.name == name)
-    if connection.execute(select(tokens.c.hash).where(*named)).scalar() != token_hash:
-        connection.execute(tokens.delete().where(*named))
-        connection.execute(
-            tokens.insert(), {"hash": token_hash, "account": account, "name": name, "create_time": transaction.now}
-        )
+def every(connection: Connection) -> dict[str, Account]:
+    statement = select(*(accounts.c[name] for name in field_names(Account))).order_by(accounts.c.name)
+    return {row.name: Account(*row) for row in connection.execute(statement)}
 
 
-def token_owners(connection: Connection) -> dict[str, tuple[str, bool]]:
-    """Each token's account and whether that is an admin, by the token's hash."""
-    rows = connection.execute(select(tokens.c.hash, accounts.c.name, accounts.c.admin).join(accounts))
-    return {token_hash: (name, admin) for token_hash, name, admin in rows}
+def put(transaction: Transaction, account: Account, event_type: str, message: str = "") -> None:
+    for project in account.projects:
+        projects.ensure(transaction, project)
+    if not transaction.connection.execute(accounts.update().filter_by(name=account.name), new_row(account)).rowcount:
+        transaction.connection.execute(accounts.insert(), new_row(account))
+    transaction.record(ACCOUNTS, f"accounts/{account.name}", event_type, "REQUESTED", message)
+
+
+def every_token(connection: Connection) -> list[Token]:
+    statement = select(*(tokens.c[name] for name in field_names(Token))).order_by(tokens.c.create_time)
+    return [Token(*row) for row in connection.execute(statement)]
+
+
+def add_token(transaction: Transaction, token: Token) -> None:
+    transaction.connection.execute(tokens.insert(), new_row(token))
+    transaction.record(ACCOUNTS, f"accounts/{token.account}", "TOKEN_CREATED", "REQUESTED", token.name)
+
+
+def remove_token(transaction: Transaction, account: str, name: str) -> bool:
+    if found := transaction.connection.execute(tokens.delete().filter_by(account=account, name=name)).rowcount:
+        transaction.record(ACCOUNTS, f"accounts/{account}", "TOKEN_REVOKED", "REQUESTED", name)
+    return bool(found)

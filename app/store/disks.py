@@ -9,7 +9,7 @@ from app.domain.names import NodeName
 from app.domain.nodes import Attachment, Disk, Node
 from app.domain.queries import ListQuery, Page
 from app.store import discards
-from app.store.listing import Listing, within
+from app.store.listing import Listing, Scope, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import attachments, disks, nodes
 from app.store.transaction import Transaction
@@ -23,7 +23,7 @@ def find(connection: Connection, project: str, name: str) -> Disk | None:
     return Disk(**named_values(row, Disk)) if row else None
 
 
-def page(connection: Connection, project: str | None, query: ListQuery) -> Page[Disk]:
+def page(connection: Connection, project: Scope, query: ListQuery) -> Page[Disk]:
     rows = _LISTING.page(connection, _ALL.where(*within(disks, project)), query)
     return Page([Disk(**named_values(row, Disk)) for row in rows.items], rows.resume)
 
@@ -37,11 +37,13 @@ def users(connection: Connection, disk: Disk) -> list[Attachment]:
 
 
 def _attachments(connection: Connection, where: ColumnElement[bool]) -> list[Attachment]:
-    statement = _ALL.add_columns(nodes.c.project, nodes.c.pool, nodes.c.short_name, attachments.c.writable)
+    statement = _ALL.add_columns(
+        nodes.c.project, nodes.c.pool, nodes.c.short_name, nodes.c.account, attachments.c.writable
+    )
     rows = connection.execute(
         statement.select_from(attachments.join(disks).join(nodes)).where(where).order_by(disks.c.id)
     )
-    return [Attachment(Disk(**named_values(row, Disk)), str(NodeName(*row[-4:-1])), row[-1]) for row in rows]
+    return [Attachment(Disk(**named_values(row, Disk)), str(NodeName(*row[-5:-2])), *row[-2:]) for row in rows]
 
 
 def attach(transaction: Transaction, node: Node, writable_by_name: Mapping[str, bool]) -> None:
@@ -50,7 +52,11 @@ def attach(transaction: Transaction, node: Node, writable_by_name: Mapping[str, 
     connection.execute(attachments.delete().where(attachments.c.node_id == node.id))
     for name, writable in writable_by_name.items():
         disk = find(connection, node.project, name)
-        disk_id = disk.id if disk else transaction.insert(disks, new_row(Disk(0, node.project, name, transaction.now)))
+        disk_id = (
+            disk.id
+            if disk
+            else transaction.insert(disks, new_row(Disk(0, node.project, name, node.account, transaction.now)))
+        )
         connection.execute(attachments.insert(), {"node_id": node.id, "disk_id": disk_id, "writable": writable})
     connection.execute(disks.delete().where(disks.c.host.is_(None), disks.c.id.not_in(select(attachments.c.disk_id))))
 

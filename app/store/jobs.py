@@ -12,7 +12,7 @@ from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.readings import Usage
 from app.domain.states import JobState
 from app.store import arrays, attributes, discards, projects, runs
-from app.store.listing import Listing, within
+from app.store.listing import Listing, Scope, within
 from app.store.rows import field_names, new_row
 from app.store.tables import array_jobs, jobs, plugin_specs, tasks
 from app.store.transaction import Transaction
@@ -92,7 +92,7 @@ def count_unfinished(connection: Connection) -> dict[tuple[str, JobState], int]:
     return {(pool, JobState(state)): count for pool, state, count in connection.execute(statement)}
 
 
-def page(connection: Connection, project: str | None, query: ListQuery) -> Page[Job]:
+def page(connection: Connection, project: Scope, query: ListQuery) -> Page[Job]:
     rows = _LISTING.page(connection, _ALL.where(*within(jobs, project)), query)
     return Page([_job(row) for row in rows.items], rows.resume)
 

@@ -9,6 +9,9 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, Table, and_, func
 from app.domain.filters import Combination
 from app.domain.queries import COMPARATORS, Condition, ListQuery, Page, Test, bad_page_token
 
+Scope = Sequence[str] | None
+"""Projects; None stands for all."""
+
 Columns = Mapping[str, ColumnElement[Any]]
 
 
@@ -80,6 +83,8 @@ def _after(keys: Sequence[tuple[ColumnElement[Any], bool]], values: Sequence[Any
     )
 
 
-def within(table: Table, project: str | None, pool: str | None = None) -> list[ColumnElement[bool]]:
-    """None stands for all."""
-    return [table.c[name] == value for name, value in (("project", project), ("pool", pool)) if value is not None]
+def within(table: Table, projects: Scope, pool: str | None = None) -> list[ColumnElement[bool]]:
+    conditions = [] if pool is None else [table.c.pool == pool]
+    if projects is not None:
+        conditions.append(table.c.project == projects[0] if len(projects) == 1 else table.c.project.in_(projects))
+    return conditions

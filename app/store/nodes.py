@@ -10,7 +10,7 @@ from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import NodeState
 from app.domain.tasks import Role
 from app.store import attributes, discards, disks, drains, operations, projects, tasks
-from app.store.listing import Listing, within
+from app.store.listing import Listing, Scope, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import nodes
 from app.store.tables import tasks as tasks_table
@@ -74,7 +74,7 @@ def every(connection: Connection) -> list[Node]:
     return [_node(row) for row in connection.execute(_ALL)]
 
 
-def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[Node]:
+def page(connection: Connection, project: Scope, pool: str | None, query: ListQuery) -> Page[Node]:
     rows = _LISTING.page(
         connection, _ALL.where(nodes.c.state != NodeState.QUEUED, *within(nodes, project, pool)), query
     )

@@ -10,7 +10,7 @@ from app.domain.names import Ref
 from app.domain.nodes import Node, NodeView, Operation, QueuedResource, Verb
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import OperationState
-from app.store.listing import Listing, within
+from app.store.listing import Listing, Scope, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import operations
 from app.store.transaction import Transaction
@@ -66,7 +66,7 @@ def running_on(connection: Connection, subject: Ref) -> Operation | None:
     return _first(connection, _RUNNING, subject=str(subject))
 
 
-def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[Operation]:
+def page(connection: Connection, project: Scope, pool: str | None, query: ListQuery) -> Page[Operation]:
     rows = _LISTING.page(connection, _ALL.where(~_c.hidden, *within(operations, project, pool)), query)
     return Page([_operation(row) for row in rows.items], rows.resume)
 

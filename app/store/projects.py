@@ -1,7 +1,9 @@
 """Queries on projects."""
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
+from app.domain.accounts import Project
+from app.domain.names import ACCOUNTS
 from app.store.tables import projects
 from app.store.transaction import Transaction
 
@@ -12,3 +14,14 @@ def ensure(transaction: Transaction, name: str) -> None:
     """A project exists from its first use."""
     if transaction.connection.execute(_BY_NAME, {"name": name}).first() is None:
         transaction.connection.execute(projects.insert(), {"name": name, "create_time": transaction.now})
+
+
+def every(connection: Connection) -> list[Project]:
+    statement = select(projects.c.name, projects.c.create_time, projects.c.max_slots).order_by(projects.c.name)
+    return [Project(*row) for row in connection.execute(statement)]
+
+
+def set_quota(transaction: Transaction, name: str, max_slots: int | None) -> None:
+    ensure(transaction, name)
+    transaction.connection.execute(projects.update().filter_by(name=name).values(max_slots=max_slots))
+    transaction.record(ACCOUNTS, f"projects/{name}", "PROJECT_UPDATED", "REQUESTED", f"maxSlots {max_slots}")

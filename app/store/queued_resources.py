@@ -8,7 +8,7 @@ from app.domain.nodes import QueuedResource
 from app.domain.queries import ListQuery, Page
 from app.domain.states import QueuedState
 from app.store import projects
-from app.store.listing import Listing, within
+from app.store.listing import Listing, Scope, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import queued_resources as table
 from app.store.transaction import Transaction
@@ -31,7 +31,7 @@ def all_ids(connection: Connection) -> list[int]:
     return list(connection.execute(select(table.c.id)).scalars())
 
 
-def page(connection: Connection, project: str | None, pool: str | None, query: ListQuery) -> Page[QueuedResource]:
+def page(connection: Connection, project: Scope, pool: str | None, query: ListQuery) -> Page[QueuedResource]:
     rows = _LISTING.page(connection, _ALL.where(*within(table, project, pool)), query)
     return Page([_resource(row) for row in rows.items], rows.resume)
 

@@ -60,15 +60,25 @@ def _run_columns() -> list[Column[Any]]:
     ]
 
 
-installation = Table("installation", metadata, Column("id", String, primary_key=True))
+installation = Table("installation", metadata, Column("id", String, primary_key=True), Column("token_hash", String))
 
-projects = Table("projects", metadata, Column("name", String, primary_key=True), _required("create_time", Number))
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", String, primary_key=True),
+    _required("create_time", Number),
+    Column("max_slots", Number),
+)
 
 accounts = Table(
     "accounts",
     metadata,
     Column("name", String, primary_key=True),
     _required("admin", Boolean()),
+    _required("disabled", Boolean()),
+    _required("os_user", String),
+    Column("max_slots", Number),
+    _required("projects", Json),
     _required("create_time", Number),
 )
 
@@ -78,7 +88,9 @@ tokens = Table(
     Column("hash", String, primary_key=True),
     _required("account", String, "accounts.name"),
     _required("name", String),
+    _required("description", String),
     _required("create_time", Number),
+    Column("expire_time", Number),
 )
 
 jobs = Table(
@@ -289,6 +301,15 @@ usage = Table(
     Column("account", String, primary_key=True),
     Column("project", String, primary_key=True),
     *(_required(name, Double()) for name in ("device_seconds", "faded_seconds", "waits", "wait_seconds")),
+    *(_required(name, Double()) for name in ("sampled_seconds", "idle_seconds")),
+)
+
+outside_usage = Table(
+    "outside_usage",
+    metadata,
+    Column("day", Number, primary_key=True),
+    Column("os_user", String, primary_key=True),
+    _required("device_seconds", Double()),
 )
 
 disks = Table(
@@ -297,6 +318,7 @@ disks = Table(
     _id(),
     _required("project", String, "projects.name"),
     _required("short_name", String),
+    _required("account", String),
     Column("host", String),
     Column("machine", String),
     _required("create_time", Number),

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from app.domain.units import Micros
 from app.scheduler.meter import faded_seconds
 from app.scheduler.requests import DAY
-from app.store.tables import usage
+from app.store.tables import outside_usage, usage
 
 _c = usage.c
 _FIGURES = [column.name for column in usage.c if not column.primary_key]
@@ -31,6 +31,13 @@ class Charges:
 
     def __init__(self) -> None:
         self.rows: defaultdict[tuple[int, Payer], dict[str, float]] = defaultdict(lambda: dict.fromkeys(_FIGURES, 0.0))
+        self.outside: defaultdict[tuple[int, str], float] = defaultdict(float)
+        """Device-seconds by day and Unix user."""
+
+    def add_sample(self, payer: Payer, time: Micros, seconds: float, idle: bool) -> None:
+        row = self.rows[time // DAY, payer]
+        row["sampled_seconds"] += seconds
+        row["idle_seconds"] += seconds * idle
 
     def add_wait(self, payer: Payer, since: Micros, end: Micros) -> None:
         row = self.rows[end // DAY, payer]
@@ -49,6 +56,25 @@ class Charges:
             more = {f"key_{name}": value for name, value in key.items()} | {f"more_{n}": v for n, v in figures.items()}
             if not connection.execute(_ADD, more).rowcount:
                 connection.execute(usage.insert(), key | figures)
+        for (day, user), seconds in self.outside.items():
+            more_time = outside_usage.update().filter_by(day=day, os_user=user)
+            if not connection.execute(
+                more_time.values(device_seconds=outside_usage.c.device_seconds + seconds)
+            ).rowcount:
+                connection.execute(outside_usage.insert(), {"day": day, "os_user": user, "device_seconds": seconds})
+
+
+def between(connection: Connection, first_day: int, last_day: int) -> Charges:
+    found = Charges()
+    for row in connection.execute(select(usage).where(_c.day.between(first_day, last_day))).mappings():
+        found.rows[row["day"], Payer(row["pool"], row["account"], row["project"])] = {
+            name: row[name] for name in _FIGURES
+        }
+    for day, user, seconds in connection.execute(
+        select(outside_usage).where(outside_usage.c.day.between(first_day, last_day))
+    ):
+        found.outside[day, user] = seconds
+    return found
 
 
 def recent(connection: Connection, now: Micros) -> Iterator[tuple[str, str, float, Micros]]:

@@ -16,6 +16,10 @@ def upgrade() -> None:
         "accounts",
         sa.Column("name", String, nullable=False),
         sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
+        sa.Column("os_user", String, nullable=False),
+        sa.Column("max_slots", Number, nullable=True),
+        sa.Column("projects", Json, nullable=False),
         sa.Column("create_time", Number, nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
@@ -56,12 +60,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_table("installation", sa.Column("id", String, nullable=False), sa.PrimaryKeyConstraint("id"))
+    op.create_table(
+        "installation",
+        sa.Column("id", String, nullable=False),
+        sa.Column("token_hash", String, nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "outside_usage",
+        sa.Column("day", Number, nullable=False),
+        sa.Column("os_user", String, nullable=False),
+        sa.Column("device_seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "os_user"),
+    )
     op.create_table("paused_pools", sa.Column("name", String, nullable=False), sa.PrimaryKeyConstraint("name"))
     op.create_table(
         "projects",
         sa.Column("name", String, nullable=False),
         sa.Column("create_time", Number, nullable=False),
+        sa.Column("max_slots", Number, nullable=True),
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
@@ -74,6 +91,8 @@ def upgrade() -> None:
         sa.Column("faded_seconds", sa.Double(), nullable=False),
         sa.Column("waits", sa.Double(), nullable=False),
         sa.Column("wait_seconds", sa.Double(), nullable=False),
+        sa.Column("sampled_seconds", sa.Double(), nullable=False),
+        sa.Column("idle_seconds", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("day", "pool", "account", "project"),
     )
     op.create_table(
@@ -81,6 +100,7 @@ def upgrade() -> None:
         sa.Column("id", Number, nullable=False),
         sa.Column("project", String, nullable=False),
         sa.Column("short_name", String, nullable=False),
+        sa.Column("account", String, nullable=False),
         sa.Column("host", String, nullable=True),
         sa.Column("machine", String, nullable=True),
         sa.Column("create_time", Number, nullable=False),
@@ -212,7 +232,9 @@ def upgrade() -> None:
         sa.Column("hash", String, nullable=False),
         sa.Column("account", String, nullable=False),
         sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
         sa.Column("create_time", Number, nullable=False),
+        sa.Column("expire_time", Number, nullable=True),
         sa.ForeignKeyConstraint(["account"], ["accounts.name"]),
         sa.PrimaryKeyConstraint("hash"),
     )

@@ -265,6 +265,7 @@ def test_a_gpu_that_an_outsider_uses_is_shown_and_not_handed_out(gpu_server, out
         {"pid": outsider.pid, "user": getpass.getuser(), "command": "sleep"}
     ]
     assert f"outside: {getpass.getuser()} sleep (pid {outsider.pid})" in server.cli("devices").stdout
+    assert eventually(lambda: api.get("/v1/usage")["outside"])[0]["osUser"] == getpass.getuser()
     both = api.submit("true", 2)
     assert both["waiting"]["reason"] == "UNAVAILABLE"
     assert api.output(VISIBLE).startswith("GPU-1 ")

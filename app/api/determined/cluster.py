@@ -109,7 +109,7 @@ async def get_resource_pools(call: Call, offset: Offset = 0, limit: Limit = 0, u
 async def get_agents(call: Call, offset: Offset = 0, limit: Limit = 0) -> Response:
     views = await call.services.hosts.list(call.caller)
     page, pagination = paginate(views, offset, limit or len(views), len(views))
-    return reply({"agents": [_agent(view) for view in page], "pagination": pagination})
+    return reply({"agents": [_agent(call, view) for view in page], "pagination": pagination})
 
 
 @router.post("/agents/{agent}/disable", response_model=Empty)
@@ -136,7 +136,11 @@ async def get_tasks(call: Call) -> Response:
         if e.slots_held
     ]
     summaries = {
-        job_id(ref): {"allocationId": job_id(ref), "name": title(each), "resources": [{"containerId": each.name}]}
+        job_id(ref): {
+            "allocationId": job_id(ref),
+            "name": title(each) if call.caller.sees(each.project) else "***",
+            "resources": [{"containerId": call.caller.conceal(each.name)}],
+        }
         for ref, each in (await call.services.queue.subjects(call.caller, refs)).items()
     }
     return reply({"allocationIdToSummary": summaries})
@@ -169,11 +173,11 @@ def _pool(pool: PoolSummary) -> Json:
     }
 
 
-def _agent(view: HostView) -> Json:
+def _agent(call: Call, view: HostView) -> Json:
     host, slots, containers = view.host, {}, {}
     ready, draining = view.state is HostState.READY, view.state is HostState.DRAINING
     for number, (group, device) in enumerate((each, one) for each in host.groups for one in each.devices):
-        holder = view.holders.get((host.name, device.id))
+        holder = call.caller.conceal(view.holders.get((host.name, device.id), ""))
         if holder:
             containers[holder] = {"id": holder, "state": "STATE_RUNNING"}
         slots[str(number)] = {

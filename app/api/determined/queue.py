@@ -27,6 +27,7 @@ _STATES = {
     Standing.RUNNING: "STATE_SCHEDULED",
     Standing.BACKFILLED: "STATE_SCHEDULED_BACKFILLED",
 }
+_LIMITED = [str(field.alias) for field in messages.LimitedJob.model_fields.values()]
 _ID_PREFIXES = {"jobs": "", "nodes": "node-", "queuedResources": "queued-resource-"}
 
 
@@ -42,14 +43,14 @@ class _Listing:
 @router.get("/job-queues", response_model=messages.GetJobsResponse)
 async def get_jobs(call: Call, listing: Annotated[_Listing, Depends()]) -> Response:
     """A pool's running and waiting work, in order."""
-    found, pagination = await _list(call, listing)
-    return reply({"jobs": found, "pagination": pagination})
+    found, pagination = await _list(call, listing, only_full=True)
+    return reply({"jobs": [each["full"] for each in found], "pagination": pagination})
 
 
 @router.get("/job-queues-v2", response_model=messages.GetJobsV2Response)
 async def get_jobs_v2(call: Call, listing: Annotated[_Listing, Depends()]) -> Response:
-    found, pagination = await _list(call, listing)
-    return reply({"jobs": [{"full": each} for each in found], "pagination": pagination})
+    found, pagination = await _list(call, listing, only_full=False)
+    return reply({"jobs": found, "pagination": pagination})
 
 
 @router.get("/job-queues/stats", response_model=messages.GetJobQueueStatsResponse)
@@ -92,20 +93,24 @@ def title(subject: Job | Node | QueuedResource) -> str:
     return subject.name.split("/", 4)[4]
 
 
-async def _list(call: Call, listing: _Listing) -> tuple[Sequence[Json], Json]:
+async def _list(call: Call, listing: _Listing, only_full: bool) -> tuple[Sequence[Json], Json]:
     services = call.services
     pool = listing.pool or services.fleet.pool_names()[0]
     entries = await services.queue.entries(call.caller, pool)
     services.fleet.hosts_in(pool)
     if states := set(listing.states) - {"STATE_UNSPECIFIED"}:
         entries = [entry for entry in entries if _STATES[entry.standing] in states]
+    if only_full:
+        entries = [entry for entry in entries if call.caller.sees(entry.request.project)]
     entries = entries[::-1] if listing.order_by == "ORDER_BY_DESC" else entries
     page, pagination = paginate(entries, listing.offset, listing.limit, services.settings.limits.page_size)
     subjects = await services.queue.subjects(call.caller, [entry.request.ref for entry in page])
-    fair = services.settings.pool(pool).policy == "fair_share"
-    return [
-        _job(each, subjects[each.request.ref], pool, fair) for each in page if each.request.ref in subjects
-    ], pagination
+    fair, found = services.settings.pool(pool).policy == "fair_share", []
+    for entry in (each for each in page if each.request.ref in subjects):
+        job = _job(entry, subjects[entry.request.ref], pool, fair)
+        limited = {name: job[name] for name in _LIMITED}
+        found.append({"full": job} if call.caller.sees(entry.request.project) else {"limited": limited})
+    return found, pagination
 
 
 def _job(entry: Entry, subject: Job | Node | QueuedResource, pool: str, fair: bool) -> Json:

@@ -12,12 +12,13 @@ from starlette.datastructures import Headers, QueryParams
 from starlette.requests import ClientDisconnect
 
 from app.api.google.bodies import parse_json, read_body
+from app.api.google.concealing import concealing
 from app.api.google.errors import ErrorReply
 from app.api.google.wire import Message
 from app.domain.errors import InvalidArgument, Unauthenticated, suggestion
 from app.domain.names import camel_case
 from app.domain.validation import check_text, field_path
-from app.services.access import Caller
+from app.services.access import Caller, authorize
 from app.services.registry import Services
 
 T = TypeVar("T")
@@ -55,12 +56,14 @@ class ApiRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         parameters = dict(_query_parameters(self.dependant))
-        takes_json = self.body_field is not None
+        takes_json, for_tasks = self.body_field is not None, self.path.startswith("/v1/self")
 
         async def prepare_and_handle(request: Request) -> Response:
             call = Call(request.scope, request.receive)
             call.services = cast(Services, request.app.state.services)
-            call.caller = await call.services.access.authenticate(_bearer_token(call))
+            call.caller = await call.services.accounts.authenticate(_bearer_token(call))
+            if not for_tasks:
+                authorize(call.caller)
             for name, value in call.path_params.items():
                 _check_parameter(name, value)
             call._query_params = _read_query(call.scope["query_string"], parameters)
@@ -69,7 +72,7 @@ class ApiRoute(APIRoute):
                 message = parse_json(await read_body(call, limits.body_size, "limits.body_size"), limits.body_nesting)
                 # FastAPI takes the body from these, whatever type the client declared.
                 call._body, call._json, call._headers = b"{}", message, _JSON_HEADERS
-            return await handle(call)
+            return await (handle(call) if call.caller.admin else concealing(call.caller, handle(call)))
 
         return prepare_and_handle
 

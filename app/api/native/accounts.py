@@ -1,20 +1,185 @@
-"""Routes for accounts."""
+"""Routes for accounts, their tokens, and projects."""
 
-from fastapi import Response
+from typing import Annotated, Any, Literal
 
+from fastapi import Query, Response
+from pydantic import Field, StrictBool, StringConstraints
+
+from app.api.google.masks import MaskRules
+from app.api.google.paging import Listed, Paged
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Message, reply
-from app.services.access import authorize
+from app.api.google.wire import Empty, Json, Message, Time, optional_time, present, reply
+from app.domain import accounts
+from app.domain.errors import InvalidArgument
+from app.domain.names import camel_case
+from app.domain.queries import page_of
+from app.domain.units import format_time
+from app.domain.validation import Duration, Instant, Integer
 
-router = api_router("/v1", "Accounts")
+router = api_router("/v1", "Accounts and projects")
+
+Quota = Annotated[Integer, Field(ge=0, lt=2**31)]
+UpdateMask = Annotated[str, Query(alias="updateMask", description="By default, the fields in the body.")]
 
 
 class Account(Message):
+    admin: StrictBool = False
+    disabled: StrictBool = False
+    """Its tokens are refused. Its jobs and nodes go on."""
+    os_user: Annotated[str, StringConstraints(max_length=256, pattern=r"^[^\s:/]*$")] = ""
+    """Whom its tasks run as, when the server runs as root."""
+    max_slots: Quota | None = None
+    projects: dict[str, Literal["VIEWER", "MEMBER"]] = Field(default_factory=dict, max_length=500)
+    name: str | None = Field(None, exclude=True, json_schema_extra={"readOnly": True})
+    create_time: Time | None = Field(None, exclude=True, json_schema_extra={"readOnly": True})
+
+
+class ListAccountsResponse(Listed):
+    accounts: list[Account]
+
+
+class TokenRequest(Message):
+    description: Annotated[str, StringConstraints(max_length=256)] = ""
+    ttl: Annotated[Duration, Field(gt=0)] | None = None
+    expire_time: Instant | None = None
+    """With neither this nor `ttl`, it does not expire."""
+
+
+class Token(Message):
     name: str
-    admin: bool
+    token: str | None = None
+    """Shown once, when it is made."""
+    description: str
+    create_time: Time
+    expire_time: Time | None = None
+
+
+class ListTokensResponse(Listed):
+    tokens: list[Token]
+
+
+class Project(Message):
+    max_slots: Quota | None = None
+    name: str | None = Field(None, json_schema_extra={"readOnly": True})
+    create_time: Time | None = Field(None, json_schema_extra={"readOnly": True})
+
+
+class ListProjectsResponse(Listed):
+    projects: list[Project]
+
+
+_RULES = MaskRules(Account, (), frozenset({"name", "createTime"}))
 
 
 @router.get("/me", response_model=Account)
 async def get_own_account(call: Call) -> Response:
-    authorize(call.caller)
-    return reply({"name": f"accounts/{call.caller.account}", "admin": call.caller.admin})
+    return await get_account(call, call.caller.account)
+
+
+@router.get("/accounts", response_model=ListAccountsResponse)
+async def list_accounts(call: Call, listing: Paged) -> Response:
+    """Others than admins see only their own."""
+    found = await call.services.accounts.list(call.caller)
+    return listing.reply("accounts", page_of(found, listing.query(), lambda _: {}), _account_json)
+
+
+@router.post("/accounts", response_model=Account)
+async def create_account(
+    call: Call, body: Account, account_id: Annotated[str, Query(alias="accountId")] = ""
+) -> Response:
+    return reply(_account_json(await call.services.accounts.create(call.caller, account_id, body.model_dump())))
+
+
+@router.get("/accounts/{account}", response_model=Account)
+async def get_account(call: Call, account: str) -> Response:
+    return reply(_account_json(await call.services.accounts.get(call.caller, account)))
+
+
+@router.patch("/accounts/{account}", response_model=Account)
+async def update_account(call: Call, account: str, body: Account, update_mask: UpdateMask = "") -> Response:
+    """`null` clears a field. The mask `projects.NAME` changes one role."""
+    sent = [(camel_case(name),) for name in await call.json()]
+    paths = _RULES.read(update_mask, {}) if update_mask.strip() not in ("", "*") else sent
+
+    def edit(current: accounts.Account) -> dict[str, Any]:
+        fields = {
+            name: value
+            for name, value in body.model_dump().items()
+            if (camel_case(name),) in paths or update_mask == "*"
+        }
+        if named := {path[1] for path in paths if path[1:]}:
+            kept = {project: role for project, role in current.projects.items() if project not in named}
+            fields.setdefault(
+                "projects", kept | {project: body.projects[project] for project in named & body.projects.keys()}
+            )
+        return fields
+
+    return reply(_account_json(await call.services.accounts.update(call.caller, account, edit)))
+
+
+@router.get("/accounts/{account}/tokens", response_model=ListTokensResponse)
+async def list_tokens(call: Call, account: str, listing: Paged) -> Response:
+    found = await call.services.accounts.tokens(call.caller, account)
+    return listing.reply("tokens", page_of(found, listing.query(), lambda _: {}), _token_json)
+
+
+@router.post("/accounts/{account}/tokens", response_model=Token)
+async def create_token(call: Call, account: str, body: TokenRequest) -> Response:
+    if body.ttl and body.expire_time:
+        raise InvalidArgument("cannot be given with ttl; choose one", field="expireTime")
+    token, secret = await call.services.accounts.create_token(
+        call.caller, account, body.description, body.ttl, body.expire_time
+    )
+    return reply({**_token_json(token), "token": secret}, headers={"Cache-Control": "no-store"})
+
+
+@router.delete("/accounts/{account}/tokens/{token}", response_model=Empty)
+async def revoke_token(call: Call, account: str, token: str) -> Response:
+    """Takes effect at once, also on its open streams and waits."""
+    await call.services.accounts.revoke_token(call.caller, account, token)
+    return reply({})
+
+
+@router.get("/projects", response_model=ListProjectsResponse)
+async def list_projects(call: Call, listing: Paged) -> Response:
+    found = await call.services.accounts.projects(call.caller)
+    return listing.reply("projects", page_of(found, listing.query(), lambda _: {}), _project_json)
+
+
+@router.get("/projects/{project}", response_model=Project)
+async def get_project(call: Call, project: str) -> Response:
+    return reply(_project_json(await call.services.accounts.project(call.caller, project)))
+
+
+@router.patch("/projects/{project}", response_model=Project)
+async def update_project(call: Call, project: str, body: Project, update_mask: UpdateMask = "") -> Response:
+    """Sets `maxSlots`, or with none lifts the quota. Creates the project if need be."""
+    MaskRules(Project, (), frozenset()).read(update_mask, {})
+    return reply(_project_json(await call.services.accounts.set_project_quota(call.caller, project, body.max_slots)))
+
+
+def _account_json(account: accounts.Account) -> Json:
+    return present(
+        name=f"accounts/{account.name}",
+        admin=account.admin,
+        disabled=account.disabled,
+        osUser=account.os_user or None,
+        maxSlots=account.max_slots,
+        projects=account.projects,
+        createTime=format_time(account.create_time),
+    )
+
+
+def _token_json(token: accounts.Token) -> Json:
+    return present(
+        name=f"accounts/{token.account}/tokens/{token.name}",
+        description=token.description,
+        createTime=format_time(token.create_time),
+        expireTime=optional_time(token.expire_time),
+    )
+
+
+def _project_json(project: accounts.Project) -> Json:
+    return present(
+        name=f"projects/{project.name}", maxSlots=project.max_slots, createTime=format_time(project.create_time)
+    )

@@ -53,6 +53,9 @@ class Device(Message):
     hw_locality: DeviceLocality | None = None
     allocated_to: str | None = None
     """The job or node that holds it. Absent when it is free."""
+    held_by: str | None = None
+    """The account. Shown to all, like `heldSince`, `idleSince` and `reading`, unless that is switched off."""
+    held_since: Time | None = None
     reserved_for: str | None = None
     """The waiting job or node that it is kept for."""
     idle_since: Time | None = None

@@ -106,12 +106,15 @@ def host_json(view: HostView) -> Json:
 
 def _device_json(view: HostView, device: Device) -> Json:
     key, reading = (view.host.name, device.id), view.readings.get(device.id, Reading())
+    account, since = view.held_by.get(device.id, (None, None))
     return present(
         id=device.id,
         healthy=device.healthy,
         healthDescription=device.health_description,
         hwLocality=device.hw_locality and {"pciBusId": device.hw_locality.pci_bus_id},
         allocatedTo=view.holders.get(key),
+        heldBy=account,
+        heldSince=optional_time(since),
         reservedFor=view.reserved_for.get(key),
         idleSince=optional_time(view.idle_since.get(key)),
         outsideProcesses=view.host.outside.get(device.id),

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from app.api.google.routing import Call, api_router
 from app.api.native.job_messages import Attempt, Offset, StreamLogsRequest
 from app.api.native.jobs import job_number
-from app.domain.errors import Unavailable
+from app.domain.errors import CorralError
 from app.domain.log_lines import LineLabeller
 from app.domain.names import NodeName
 from app.domain.tasks import Role, Stream
@@ -108,8 +108,8 @@ class _LogResponse(StreamingResponse):
 
     async def stream_response(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        # An outage leaves the reply unfinished, so that the client can tell a cut log from a whole one.
-        with contextlib.suppress(Unavailable):
+        # An outage or a lost right leaves the reply unfinished, so that the client can tell a cut log from a whole one.
+        with contextlib.suppress(CorralError):
             async for data in self.body_iterator:
                 await send({"type": "http.response.body", "body": data, "more_body": True})
                 # Reading a long log to a fast client would otherwise never let another request in.

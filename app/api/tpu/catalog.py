@@ -42,7 +42,7 @@ def add_routes(router: APIRouter) -> None:
     ) -> Response:
         """The project's own account. Always the same one."""
         _pools(call, project, location)
-        return reply({"identity": {"email": await call.services.access.service_identity(call.caller, project)}})
+        return reply({"identity": {"email": await call.services.accounts.service_identity(call.caller, project)}})
 
     @router.get(one + "/acceleratorTypes", response_model=messages.ListAcceleratorTypesResponse)
     async def list_accelerator_types(call: Call, project: str, location: str, listing: Searched) -> Response:

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import logging
 import math
+import os
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,17 @@ from app.devices.simulated import Simulation
 from app.domain.names import Ref
 from app.domain.settings import Settings
 from app.domain.tasks import Fault, Stream
-from app.engines.interface import Census, EngineEvent, HostsChanged, Launch, LogRead, OutputWritten, Sampled, TaskReport
+from app.engines.interface import (
+    Census,
+    DiskAccess,
+    EngineEvent,
+    HostsChanged,
+    Launch,
+    LogRead,
+    OutputWritten,
+    Sampled,
+    TaskReport,
+)
 from app.engines.local.files import TaskFiles
 from app.engines.local.link import SupervisorLink
 from app.engines.local.orders import start_order
@@ -22,6 +33,7 @@ from app.engines.local.real_host import RealHost
 from app.engines.local.running import RunningTask, RunningTasks
 from app.engines.local.sampler import Sampler
 from app.engines.local.simulated_hosts import SimulatedHosts
+from app.engines.local.users import find_user, known_user
 from corral.devices import DeviceGroupStats
 
 log = logging.getLogger(__name__)
@@ -33,6 +45,7 @@ _LONGEST_HEALTH_INTERVAL = 2.0
 class LocalEngine:
     def __init__(self, data_folder: Path, simulations: Sequence[Simulation], settings: Settings) -> None:
         self._settings = settings
+        self.separates_users = os.geteuid() == 0
         self._files = TaskFiles(data_folder)
         self._link = SupervisorLink(data_folder / "supervisor", self._on_message)
         self._inventory: RealHost | SimulatedHosts
@@ -54,6 +67,7 @@ class LocalEngine:
         self._listeners.append(listener)
 
     async def open(self) -> None:
+        self._files.prepare(self.separates_users)
         await self._inventory.open()
         self._report_hosts()
         await self._link.open()
@@ -65,6 +79,10 @@ class LocalEngine:
             task.cancel()
         await self._link.close()
 
+    def check_user(self, name: str, may_be_root: bool) -> None:
+        if self.separates_users:
+            find_user(name, may_be_root)
+
     def request_census(self) -> None:
         self._link.send({"op": "census"})
 
@@ -74,16 +92,17 @@ class LocalEngine:
             self._deferred[launch.task_id] = launch
             return
         try:
+            user = find_user(launch.user, launch.may_be_root) if launch.user else None
+        except ValueError as error:
+            self._fail(launch, str(error))
+            return
+        try:
             variables = self._inventory.reserve(host, devices).envs
         except Exception as error:
-            now = time.time_ns() // 1000
-            message = f"its devices on host {host} could not be reserved: {error!r}"
-            self._emit(
-                TaskReport(launch.task_id, exit_time=now, end_time=now, fault=Fault.START_FAILED, message=message)
-            )
+            self._fail(launch, f"its devices on host {host} could not be reserved: {error!r}")
             return
         self._running.by_id.setdefault(launch.task_id, RunningTask(host, list(devices)))
-        self._link.send({"op": "start", **start_order(launch, variables, self._files, self._settings)})
+        self._link.send({"op": "start", **start_order(launch, user, variables, self._files, self._settings)})
 
     def set_time_limit(self, task_id: int, seconds: float | None) -> None:
         if launch := self._deferred.get(task_id):
@@ -100,9 +119,12 @@ class LocalEngine:
     def forget(self, task_id: int) -> None:
         self._link.send({"op": "forget", "id": task_id})
 
-    def attach_disks(self, node: Ref, disks: Mapping[str, Ref]) -> None:
+    def attach_disks(self, node: Ref, disks: Mapping[str, DiskAccess]) -> None:
+        def uids(names: Sequence[str]) -> set[int]:
+            return {user.pw_uid for name in names if self.separates_users and (user := known_user(name))}
+
         try:
-            self._files.link_disks(node, disks)
+            self._files.link_disks(node, {name: (each.disk, uids(each.users)) for name, each in disks.items()})
         except OSError as error:
             log.error("Cannot attach the disks of %s: %s", node, error)
 
@@ -123,6 +145,10 @@ class LocalEngine:
         assert isinstance(self._inventory, SimulatedHosts)
         self._inventory.set_health(host, device_id, healthy)
         self._report_hosts()
+
+    def _fail(self, launch: Launch, message: str) -> None:
+        now = time.time_ns() // 1000
+        self._emit(TaskReport(launch.task_id, exit_time=now, end_time=now, fault=Fault.START_FAILED, message=message))
 
     async def _watch_devices(self) -> None:
         interval = self._settings.devices.stats_interval

@@ -4,17 +4,34 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from app.domain.names import Ref
 from app.domain.tasks import Stream
 from app.engines.interface import LogRead
+from app.engines.local import users
 
 
 class TaskFiles:
     def __init__(self, data_folder: Path) -> None:
         self._root = str(data_folder)
+
+    def prepare(self, open_to_users: bool) -> None:
+        """Other users may pass through the folders around their own, and see nothing else of the data folder."""
+        passage = 0o711 if open_to_users else 0o700
+        modes = {"logs": 0o700, "devices": 0o700, "work": passage}
+        for name, mode in (
+            modes | {f"work/{kind}": passage for kind in ("jobs", "nodes", "disks", "stopping")}
+        ).items():
+            os.makedirs(path := f"{self._root}/{name}", exist_ok=True)
+            os.chmod(path, mode)
+        if open_to_users:
+            os.chmod(self._root, os.stat(self._root).st_mode & 0o7755 | 0o011)
+
+    @property
+    def work(self) -> str:
+        return f"{self._root}/work"
 
     def folder(self, owner: Ref) -> str:
         """A job's output folder, a disk, or the folder around a node's homes."""
@@ -32,17 +49,26 @@ class TaskFiles:
     def logs(self, owner: Ref) -> str:
         return f"{self._root}/logs/{owner}"
 
-    def link_disks(self, node: Ref, disks: Mapping[str, Ref]) -> None:
+    def link_disks(self, node: Ref, disks: Mapping[str, tuple[Ref, Collection[int]]]) -> None:
+        """Each disk comes with the ids of the users who may reach it."""
         links = Path(self.disks(node))
         links.mkdir(parents=True, exist_ok=True)
-        targets = {name: os.path.relpath(self.folder(disk), links) for name, disk in disks.items()}
+        links.chmod(0o755)
+        links.parent.chmod(0o711)
+        targets = {name: os.path.relpath(f"{self.folder(disk)}/data", links) for name, (disk, _) in disks.items()}
         for link in links.iterdir():
             if link.is_symlink() and os.readlink(link) != targets.get(link.name):
                 link.unlink()
-        for name, disk in disks.items():
-            os.makedirs(self.folder(disk), exist_ok=True)
+        for name, (disk, uids) in disks.items():
+            os.makedirs(gate := self.folder(disk), 0o700, exist_ok=True)
+            os.makedirs(f"{gate}/data", exist_ok=True)
             if not (links / name).is_symlink():
                 (links / name).symlink_to(targets[name])
+            if uids:
+                users.let_through(gate, uids)
+                users.share(f"{gate}/data")
+            else:
+                os.chmod(gate, 0o700)
 
     def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead:
         try:

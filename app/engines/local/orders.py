@@ -7,36 +7,54 @@ import shutil
 import signal
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from app.domain.settings import Settings
 from app.engines.interface import Launch
 from app.engines.local.files import TaskFiles
-from app.engines.local.supervisor.protocol import StartOrder
+from app.engines.local.supervisor.protocol import StartOrder, TaskUser
+from app.engines.local.users import others_can_reach
 
 # Corral's own Python comes last, so that `python` means something on a system that has only `python3`.
 _PATH = f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{os.path.dirname(sys.executable)}"
 
 
+_WORK_IN_TASK = "/run/corral/work"
+
+
 def start_order(
-    launch: Launch, device_variables: Mapping[str, str], files: TaskFiles, settings: Settings
+    launch: Launch,
+    user: pwd.struct_passwd | None,
+    device_variables: Mapping[str, str],
+    files: TaskFiles,
+    settings: Settings,
 ) -> StartOrder:
-    home = files.home(launch.node, launch.rank) if launch.node else None
+    # Under a folder such as /root the user could not reach its own, so it sees them in another place.
+    hidden = user is not None and user.pw_uid != 0 and not others_can_reach(Path(files.work))
+
+    def seen(path: str) -> str:
+        return _WORK_IN_TASK + path.removeprefix(files.work) if hidden else path
+
+    home = files.home(launch.node, launch.rank) if launch.node and launch.at_home else None
     output = home if home and launch.owner == launch.node else files.folder(launch.owner)
-    cwd = launch.working_directory or home or output
-    env = {**_base_variables(), **launch.inherited_env, **device_variables, "PWD": cwd, "CORRAL_OUTPUT_DIR": output}
-    env["CORRAL_STOP_FILE"] = files.stop_file(launch.task_id)
-    if launch.node and home:
-        env["CORRAL_DISKS_DIR"] = files.disks(launch.node)
-        env["HOME"] = launch.inherited_env.get("HOME", home)
+    cwd = launch.working_directory or seen(home or output)
+    env = {**_base_variables(user), **launch.inherited_env, **device_variables, "PWD": cwd}
+    env |= {"CORRAL_OUTPUT_DIR": seen(output), "CORRAL_STOP_FILE": seen(files.stop_file(launch.task_id))}
+    if launch.node:
+        env["CORRAL_DISKS_DIR"] = seen(files.disks(launch.node))
+    if home:
+        env["HOME"] = launch.inherited_env.get("HOME", seen(home))
     argv, scripts = list(launch.argv), {}
     if launch.script:
         path = f"{files.folder(launch.owner)}/{'startup' if launch.lasting else 'shutdown'}-script-{launch.rank}"
-        argv, scripts = [*_interpreter(launch.script), path], {path: launch.script}
+        argv, scripts = [*_interpreter(launch.script), seen(path)], {path: launch.script}
     return StartOrder(
         id=launch.task_id,
         owner=str(launch.owner),
         argv=argv,
         cwd=cwd,
+        user=_task_user(user, launch.may_be_root) if user else None,
+        bind=[files.work, _WORK_IN_TASK] if hidden else None,
         env={**env, **launch.env},
         folders=[output, home] if home else [output],
         files=scripts,
@@ -54,11 +72,16 @@ def start_order(
     )
 
 
+def _task_user(user: pwd.struct_passwd, may_be_root: bool) -> TaskUser:
+    groups = [group for group in os.getgrouplist(user.pw_name, user.pw_gid) if group or may_be_root]
+    return TaskUser(uid=user.pw_uid, gid=user.pw_gid, groups=groups)
+
+
 @functools.cache
-def _base_variables() -> dict[str, str]:
+def _base_variables(user: pwd.struct_passwd | None) -> dict[str, str]:
     variables = {"PATH": _PATH, "HOME": "/", "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
     try:
-        user = pwd.getpwuid(os.getuid())
+        user = user or pwd.getpwuid(os.getuid())
     except KeyError:
         return variables
     return {**variables, "HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}

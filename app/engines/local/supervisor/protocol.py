@@ -16,11 +16,20 @@ VERSION = 1
 SOCKET_NAME = "socket"
 
 
+class TaskUser(TypedDict):
+    uid: int
+    gid: int
+    groups: list[int]
+
+
 class StartOrder(TypedDict):
     id: int
     owner: str
     argv: list[str]
     cwd: str
+    user: TaskUser | None
+    bind: list[str] | None
+    """A folder, and where the task alone sees it."""
     env: dict[str, str]
     folders: list[str]
     """Created before the start, as are `files` (text by path)."""

@@ -1,10 +1,16 @@
 """Starts a task's first process, and says in plain words why it could not."""
 
+import ctypes
 import errno
 import os
 import subprocess
+from functools import partial
 
-from app.engines.local.supervisor.protocol import StartOrder
+from app.engines.local.supervisor.protocol import StartOrder, TaskUser
+
+_CLONE_NEWNS = 0x20000
+_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class CannotStart(Exception):
@@ -14,35 +20,80 @@ class CannotStart(Exception):
 
 
 def prepare_files(order: StartOrder) -> None:
+    """Each is the task's own. The folders that hold them are not, so no task can put a link in their place."""
+    owner = (order["user"]["uid"], order["user"]["gid"]) if order["user"] else (-1, -1)
     try:
         for folder in order["folders"]:
-            os.makedirs(folder, exist_ok=True)
+            os.makedirs(folder, 0o700, exist_ok=True)
+            if order["user"]:
+                os.chown(folder, *owner, follow_symlinks=False)
         for path, text in order["files"].items():
-            with open(path, "w", encoding="utf-8", newline="") as file:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+            with open(descriptor, "w", encoding="utf-8", newline="") as file:
+                os.fchown(descriptor, *owner)
                 file.write(text)
     except OSError as error:
         raise CannotStart(f"cannot create {error.filename or 'its files'}: {error.strerror}") from None
 
 
+def _become(order: StartOrder, user: TaskUser, complaints: int) -> None:
+    """In the child. The working directory is entered last, since root could enter one that is closed to the user."""
+    doing = "show it its folders; put the data folder where every user can reach it, such as /var/lib/corral"
+    try:
+        if order["bind"]:
+            _bind(*order["bind"])
+        doing = "become its user"
+        # So that it can open /dev/stdout and /dev/stderr.
+        for descriptor in (1, 2):
+            os.fchown(descriptor, user["uid"], user["gid"])
+        os.setgroups(user["groups"])
+        os.setgid(user["gid"])
+        os.setuid(user["uid"])
+        doing = f"enter the working directory {order['cwd']!r}"
+        os.chdir(order["cwd"])
+    except OSError as error:
+        os.write(complaints, f"cannot {doing}: {error.strerror}".encode(errors="replace"))
+        raise
+
+
+def _bind(source: str, target: str) -> None:
+    umask = os.umask(0o022)
+    os.makedirs(target, exist_ok=True)
+    os.umask(umask)
+    if (
+        _libc.unshare(_CLONE_NEWNS)
+        or _libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
+        or _libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_MS_REC | _MS_BIND), None)
+    ):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
 def spawn(order: StartOrder) -> tuple["subprocess.Popen[bytes]", dict[str, int]]:
     """Returns the process and the reading ends of its output."""
     pipes: list[tuple[int, int]] = []
+    user, complaints = order["user"], None
     try:
+        complaints = os.memfd_create("complaints") if user else None
         for _ in range(2):
             pipes.append(os.pipe())
         process = subprocess.Popen(
             order["argv"],
-            cwd=order["cwd"],
+            cwd=None if user else order["cwd"],
+            preexec_fn=partial(_become, order, user, complaints) if user and complaints else None,
             env=order["env"],
             stdout=pipes[0][1],
             stderr=pipes[1][1],
             start_new_session=True,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
         for reading, _ in pipes:
             os.close(reading)
+        if complaints and (complaint := os.pread(complaints, 8192, 0)):
+            raise CannotStart(complaint.decode(errors="replace")) from None
         raise _explained(error, order) from None
     finally:
+        if complaints:
+            os.close(complaints)
         for _, writing in pipes:
             os.close(writing)
     for reading, _ in pipes:
@@ -50,17 +101,18 @@ def spawn(order: StartOrder) -> tuple["subprocess.Popen[bytes]", dict[str, int]]
     return process, {"stdout": pipes[0][0], "stderr": pipes[1][0]}
 
 
-def _explained(error: OSError | ValueError, order: StartOrder) -> CannotStart:
+def _explained(error: Exception, order: StartOrder) -> CannotStart:
     program, cwd = order["argv"][0], order["cwd"]
     if not isinstance(error, OSError):
         return CannotStart(f"cannot run {program[:200]!r}: {error}")
-    if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
+    # Files are not looked at for another user, who might learn of ones that are closed to them.
+    if not order["user"] and not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
         return CannotStart(f"cannot enter the working directory {cwd!r}: {error.strerror}")
     if error.errno == errno.ENOENT:
         if "/" not in program:
             hint = "; give its arguments as items of the list" if " " in program else ""
             return CannotStart(f"the program {program[:200]!r} was not found on the task's PATH{hint}", 127)
-        if os.path.exists(os.path.join(cwd, program)):
+        if not order["user"] and os.path.exists(os.path.join(cwd, program)):
             return CannotStart(f"the interpreter on the first line of {program!r} was not found", 127)
         return CannotStart(f"the program {program[:200]!r} was not found", 127)
     hints = {errno.EACCES: "; is it executable?", errno.ENOEXEC: "; a script needs a first line such as #!/bin/sh"}

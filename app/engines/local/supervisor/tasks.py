@@ -68,7 +68,11 @@ class Tasks:
         if known := self._journal.entries.get(order["id"]):
             self._report(known["status"])
             return
-        tree = self._tracker.new_tree(order["cgroup"]) if order["argv"] else None
+        tree = (
+            self._tracker.new_tree(order["cgroup"], order["user"]["uid"] if order["user"] else None)
+            if order["argv"]
+            else None
+        )
         status = Status(id=order["id"], start_time=_now(), host=order["host"], devices=order["devices"], tree=tree)
         task = self._live[order["id"]] = Task(status, tree)
         task.owner, task.lasting, task.stop_file = order["owner"], order["lasting"], order["stop_file"]
@@ -241,6 +245,7 @@ class Tasks:
             with contextlib.suppress(OSError):
                 os.makedirs(os.path.dirname(task.stop_file), exist_ok=True)
                 with open(task.stop_file, "w") as file:
+                    os.fchmod(file.fileno(), 0o644)
                     file.write(reason + "\n")
         if first:
             task.limit_time, task.kill_time = None, time.monotonic() + grace_period

@@ -20,6 +20,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Tree(NamedTuple):
     marker: int
     cgroup: str | None
+    uid: int | None = None
+    """Set where tasks have users of their own. Another user's process may copy the marker, and is no member."""
 
 
 class Tracker:
@@ -29,14 +31,14 @@ class Tracker:
         self._home = _own_cgroup()
         self._waiting_in: str | None = None
 
-    def new_tree(self, with_cgroup: bool) -> Tree:
+    def new_tree(self, with_cgroup: bool, uid: int | None) -> Tree:
         ceiling = self._own_limit[1] if self._own_limit[1] != resource.RLIM_INFINITY else 2**62
         marker = int.from_bytes(os.urandom(8)) % ceiling
         if with_cgroup:
             self.prepare_cgroup()
         else:
             self.leave_cgroup()
-        return Tree(marker, self._waiting_in)
+        return Tree(marker, self._waiting_in, 0 if uid is None and os.geteuid() == 0 else uid)
 
     @contextlib.contextmanager
     def inside(self, tree: Tree) -> Iterator[None]:
@@ -84,7 +86,7 @@ def members(tree: Tree, first: int | None = None) -> set[int]:
     found = {
         pid
         for pid in map(int, filter(str.isdigit, os.listdir("/proc")))
-        if pid == first or _marker_of(pid) == tree.marker
+        if pid == first or (_marker_of(pid) == tree.marker and _may_belong(pid, tree))
     }
     found.update(_in_cgroup(tree))
     found.discard(os.getpid())
@@ -99,9 +101,10 @@ def members(tree: Tree, first: int | None = None) -> set[int]:
 def members_of_each(trees: Collection[Tree]) -> dict[Tree, list[int]]:
     """For measuring: quicker than `members`, and blind to a process that has shed its marker."""
     found = {tree: _in_cgroup(tree) for tree in trees}
-    if by_marker := {tree.marker: found[tree] for tree in trees if not tree.cgroup}:
+    if by_marker := {tree.marker: tree for tree in trees if not tree.cgroup}:
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            by_marker.get(_marker_of(pid) or -1, []).append(pid)
+            if (tree := by_marker.get(_marker_of(pid) or -1)) and _may_belong(pid, tree):
+                found[tree].append(pid)
     return found
 
 
@@ -146,6 +149,14 @@ def _marker_of(pid: int) -> int | None:
         return next((int(word) for word in line.split() if word.isdigit()), None)
     except OSError:
         return None
+
+
+def _may_belong(pid: int, tree: Tree) -> bool:
+    if not tree.uid and not tree.cgroup:
+        # Root's tasks may change their user, and then nothing but the marker tells of them.
+        return True
+    real_uid = read_file(f"/proc/{pid}/status").partition(b"\nUid:")[2].split()[:1]
+    return tree.uid is None or [int(each) for each in real_uid] in ([0], [tree.uid])
 
 
 def _start_time(pid: int) -> int:

@@ -1,0 +1,52 @@
+"""`corral login` and `corral logout`."""
+
+import getpass
+import os
+import sys
+
+from app.cli.client import Client, CommandError
+from app.cli.options import Commands, Options, add_command
+from app.cli.output import note, printable
+from app.cli.saved_login import login_file, save_login
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "login", login)
+    parser.add_argument("url", metavar="URL")
+    parser.add_argument("--project", help="for commands that name none; by default your first")
+    parser.add_argument("--ca-file", metavar="FILE", help="trust this certificate or authority")
+    add_command(commands, "logout", logout)
+
+
+def login(options: Options) -> None:
+    """Save a server's address and your token, for all later commands.
+
+    The token is CORRAL_TOKEN, or is asked for, or is read from standard input."""
+    try:
+        token = os.environ.get("CORRAL_TOKEN") or (
+            getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
+        )
+    except (EOFError, UnicodeError):
+        token = ""
+    if not token.strip():
+        raise CommandError("give a token; an admin makes one with `corral account token NAME`")
+    saved = {"url": options.url, "token": token.strip(), "caFile": options.ca_file and os.path.abspath(options.ca_file)}
+    account = Client(saved).call("GET", "/v1/me")
+    projects = sorted(account["projects"], key=lambda project: account["projects"][project] != "MEMBER")
+    saved["project"] = options.project or next(iter(projects), "default")
+    try:
+        save_login(saved)
+    except OSError as error:
+        raise CommandError(f"cannot write {login_file()}: {error.strerror}") from None
+    print(
+        printable(
+            f"Logged in to {options.url} as {account['name'].removeprefix('accounts/')}, project {saved['project']}"
+        )
+    )
+    if os.environ.get("CORRAL_DATA_DIR"):
+        note("while CORRAL_DATA_DIR is set, commands use that folder's server instead")
+
+
+def logout(options: Options) -> None:
+    """Forget the saved token. It stays valid until it is revoked."""
+    login_file().unlink(missing_ok=True)

@@ -1,0 +1,68 @@
+"""`corral usage`."""
+
+import csv
+import sys
+
+from app.cli.client import Client, Json
+from app.cli.options import Commands, Options, add_command, add_json, add_project
+from app.cli.output import print_json, print_table, printable
+
+_FIGURES = {"deviceHours": "DEVICE-HOURS", "idleShare": "IDLE", "starts": "STARTS", "waitHours": "HOURS WAITED"}
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "usage", usage)
+    parser.add_argument(
+        "--by", default="account,project", help="of day, pool, account and project; the last two by default"
+    )
+    parser.add_argument("--since", metavar="DATE", help="such as 2030-01-31, in UTC; 30 days by default")
+    parser.add_argument("--until", metavar="DATE", help="included; today by default")
+    parser.add_argument("--account")
+    parser.add_argument("--csv", action="store_true")
+    add_project(parser, "-")
+    add_json(parser)
+
+
+def usage(options: Options) -> None:
+    """Show device-hours, how many were idle, and time spent waiting."""
+    query = {
+        "startDate": options.since,
+        "endDate": options.until,
+        "project": options.project,
+        "account": options.account,
+    }
+    report = Client().call("GET", "/v1/usage", groupBy=options.by, **query)
+    groups = list(dict.fromkeys(name.strip() for name in options.by.split(",") if name.strip())) or [
+        "day",
+        "account",
+        "project",
+    ]
+    if options.json:
+        print_json(report)
+    elif options.csv:
+        writer = csv.DictWriter(sys.stdout, [*groups, "osUser", *_FIGURES], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(
+            {name: _cell(value) for name, value in row.items()} for row in (*report["usage"], *report["outside"])
+        )
+    else:
+        rows = [[*(row[name] for name in groups), *_figures(row)] for row in report["usage"]]
+        print_table([*map(str.upper, groups), *_FIGURES.values()], rows)
+        if report["outside"]:
+            print()
+            rows = [
+                [r["osUser"] or "(unseen)", r.get("day", "all"), f"{r['deviceHours']:.2f}"] for r in report["outside"]
+            ]
+            print_table(["OUTSIDE USER", "DAY", "DEVICE-HOURS"], rows)
+
+
+def _figures(row: Json) -> list[object]:
+    idle = f"{row['idleShare']:.0%}" if "idleShare" in row else "-"
+    return [f"{row['deviceHours']:.2f}", idle, row["starts"], f"{row['waitHours']:.2f}"]
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet must not take a name for a formula."""
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    return "'" * value.startswith(tuple("=+-@")) + printable(value) if isinstance(value, str) else value

@@ -1,0 +1,60 @@
+"""Limits on the slots that an account or a project holds, across all pools. Preemptible work may borrow beyond them."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from app.scheduler.requests import Request
+
+Side = tuple[str, str]
+"""`account` or `project`, and its name."""
+
+
+def _sides(request: Request) -> tuple[Side, Side]:
+    return ("account", request.account), ("project", request.project)
+
+
+class Quotas:
+    def __init__(self) -> None:
+        self.limits: Mapping[Side, int] = {}
+        self.firm: Counter[Side] = Counter()
+        """Slots of work that is not preemptible, for as long as it holds them."""
+        self.active: Counter[Side] = Counter()
+        """Slots of all work that is not stopping."""
+
+    def copy(self) -> "Quotas":
+        twin = Quotas()
+        twin.limits, twin.firm, twin.active = self.limits, self.firm.copy(), self.active.copy()
+        return twin
+
+    def count(self, request: Request, sign: int, stopping: bool = False) -> None:
+        for side in _sides(request):
+            self.firm[side] += sign * request.demand.slots * (not request.preemptible)
+            self.active[side] += sign * request.demand.slots * (not stopping)
+
+    def exceeded_by(self, request: Request) -> Side | None:
+        """Were it to start. Work that may be preempted never keeps other work from its quota."""
+        if not (self.limits and (slots := request.demand.slots)):
+            return None
+        held = self.active if request.preemptible else self.firm
+        return next((side for side in _sides(request) if held[side] + slots > self.limits.get(side, 2**62)), None)
+
+    def borrowed(self, preemptor: Request) -> dict[Side, int]:
+        """How far each side is beyond its quota, counting a request that is within its own."""
+        own = dict.fromkeys(_sides(preemptor), preemptor.demand.slots)
+        beyond = ((side, self.active[side] + own.get(side, 0) - limit) for side, limit in self.limits.items())
+        return {side: slots for side, slots in beyond if slots > 0}
+
+    def describe(self, request: Request, side: Side) -> str:
+        facts = f"{side[0]} {side[1]} has a quota of {self.limits[side]} and holds {self.firm[side]}"
+        return f"It needs {request.demand.slots} slots, but {facts}."
+
+
+def not_borrowed(victims: Collection[Request], borrowed: Mapping[Side, int]) -> list[Request]:
+    """Those that are left when as many have been taken as bring each side back within its quota."""
+    left, rest = dict(borrowed), []
+    for victim in victims:
+        if victim.demand.slots and any(left.get(side, 0) > 0 for side in _sides(victim)):
+            left |= {side: left[side] - victim.demand.slots for side in _sides(victim) if side in left}
+        else:
+            rest.append(victim)
+    return rest

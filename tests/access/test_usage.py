@@ -1,0 +1,53 @@
+import csv
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from app.scheduler.requests import DAY
+from app.store.usage import Charges, Payer
+from tests.harness.waiting import eventually
+
+
+def hours(job, start, end):
+    return (datetime.fromisoformat(job[end]) - datetime.fromisoformat(job[start])).total_seconds() / 3600
+
+
+def test_device_hours_idleness_and_waits_by_account(make_server, new_database_url, gate):
+    server = make_server("h100-2", config='[devices]\nstats_interval = "0.1s"', database_url=new_database_url()).start()
+    api = server.api
+    ann, bob = api.new_account("ann", project="vision"), api.new_account("bob", project="speech")
+    idle = ann.submit("sleep 600", 2)
+    busy = bob.submit("while :; do :; done")
+
+    def row(client):
+        return next(iter(client.get("/v1/usage")["usage"]), {})
+
+    eventually(lambda: row(ann).get("deviceHours", 0) > 2 / 3600)
+    idle = ann.wait(ann.act(idle, "cancel"))
+    eventually(lambda: "idleShare" in row(bob))
+    busy = bob.wait(bob.act(busy, "cancel"))
+    server.stop()
+    api = server.start().api
+
+    anns, bobs = json.loads(server.cli("usage", "--json", "--project", "-").stdout)["usage"]
+    assert (anns["account"], anns["project"], anns["idleShare"], bobs["idleShare"]) == (ann.account, "vision", 1, 0)
+    assert anns["deviceHours"] == pytest.approx(2 * hours(idle, "startTime", "endTime"), rel=0.2)
+    assert (bobs["starts"], bobs["waitHours"]) == (1, pytest.approx(hours(busy, "createTime", "startTime")))
+    assert [each["account"] for each in ann.get("/v1/usage")["usage"]] == [ann.account]
+    (total,) = csv.DictReader(server.cli("usage", "--csv", "--by", "day", "--project", "-").stdout.splitlines())
+    assert (total["day"], total["starts"]) == (f"{datetime.now(UTC):%Y-%m-%d}", "2")
+    assert "100%" in server.cli("usage", "--project", "vision").stdout
+    assert api.get("/v1/usage", endDate="2001-01-01")["usage"] == []
+    for query in (
+        {"groupBy": "user"},
+        {"startDate": "yesterday"},
+        {"startDate": "2002-01-01", "endDate": "2001-01-01"},
+    ):
+        api.refused("INVALID_ARGUMENT", "GET", "/v1/usage", **query)
+
+
+def test_use_is_split_at_midnight():
+    charges = Charges()
+    charges.add_use(Payer("local", "ann", "p"), 2, DAY - 10**6, 2 * DAY + 3 * 10**6)
+    assert [row["device_seconds"] for row in charges.rows.values()] == [2, 2 * 86400, 6]

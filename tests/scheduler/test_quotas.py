@@ -1,0 +1,60 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.harness.world import World
+
+
+def world_with(policy="priority", **quotas):
+    world = World("2xh100-4", policy=policy)
+    world.cluster.quotas.limits = {("account", name): slots for name, slots in quotas.items()}
+    return world
+
+
+def test_a_job_beyond_its_quota_blocks_nobody():
+    world = world_with(ann=2)
+    world.run("first", 2)
+    world.ask("beyond", 4, replicas=2)
+    assert world.run("bob's", 4, account="bob")
+    assert (world.why("beyond"), world.plan.reservations) == (("QUOTA", ("first",)), [])
+
+
+def test_only_what_was_borrowed_is_taken_back_and_borrowers_take_nothing():
+    world = world_with(ann=5)
+    world.run("sweep", size=99, preemptible=True, priority=9)
+    world.ask("bob's", size=99, account="bob", preemptible=True)
+    assert world.settle() == 3
+    assert [len(world.gangs(name)) for name in ("sweep", "bob's")] == [5, 3]
+
+
+def test_an_accounts_own_borrowing_gives_way_to_its_quota():
+    world = world_with(ann=2)
+    world.run("sweep", size=99, preemptible=True)
+    world.ask("firm", 2)
+    assert (world.settle(), len(world.gangs("firm"))) == (2, 1)
+
+
+ASKS = st.fixed_dictionaries(
+    {
+        "slots": st.sampled_from([1, 1, 2, 4]),
+        "size": st.sampled_from([1, 1, 6]),
+        "priority": st.integers(-1, 1),
+        "account": st.sampled_from("abc"),
+        "project": st.sampled_from("pq"),
+        "preemptible": st.booleans(),
+    }
+)
+
+
+@given(st.sampled_from(["priority", "fair_share"]), st.lists(ASKS | st.integers(0, 99), min_size=10, max_size=30))
+def test_firm_work_never_passes_a_quota_and_preemption_rests(policy, history):
+    world = world_with(policy, a=2, b=5)
+    world.cluster.quotas.limits[("project", "p")] = 4
+    for number, event in enumerate(history):
+        if isinstance(event, dict):
+            world.ask(str(number), **event)
+        elif world.cluster.gangs:
+            world.release(list(world.cluster.gangs.values())[event % len(world.cluster.gangs)])
+        world.settle()
+        firm = [gang.request for gang in world.cluster.gangs.values() if not gang.request.preemptible]
+        for (kind, name), limit in world.cluster.quotas.limits.items():
+            assert sum(each.demand.slots for each in firm if getattr(each, kind) == name) <= limit
