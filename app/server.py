@@ -12,6 +12,7 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import uvicorn
@@ -29,6 +30,7 @@ from app.devices.simulated import Simulation
 from app.domain.errors import CorralError, StartupError, listed
 from app.domain.hosts import Host
 from app.engines.local.engine import LocalEngine
+from app.plugins.registry import Plugins
 from app.services.registry import Services
 from app.store import accounts
 from app.store.database import Database
@@ -75,6 +77,7 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
         with _one_line_errors():
             settings = load_settings(options.config or folder.config, required=options.config is not None)
             database = Database(choose_driver(options.database_url, folder.database))
+            plugins = Plugins(settings, {each.name: each.load for each in entry_points(group="corral.plugins")})
             folder.lock()
             listener = cleanup.enter_context(_listen(options.host, options.port))
             _check_tls(options)
@@ -89,10 +92,12 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
 
             vault = Vault.open(folder.key)
             engine = LocalEngine(folder.path, options.simulations, settings)
-            controller = Controller(database, engine, Launcher(settings, vault, url, engine.separates_users))
+            controller = Controller(database, engine, Launcher(settings, vault, plugins, url, engine.separates_users))
             telemetry = Telemetry(engine, controller.memory, settings)
             watchdog = Watchdog(database, engine, controller.memory, telemetry, settings)
-            services = Services(database, engine, controller.memory, telemetry, vault, settings, folder.current_token)
+            services = Services(
+                database, engine, controller.memory, telemetry, vault, settings, plugins, folder.current_token
+            )
             await services.accounts.install_folder_token(_admin_token(folder))
             write_line(folder.url, url)
             write_line(folder.certificate, str(options.tls_cert.absolute()) if options.tls_cert else "")

@@ -53,6 +53,10 @@ class Vault:
         """Derived rather than stored, so that a start that is sent again carries the same token."""
         return f"task-{task_id}-{hmac.digest(self._token_key, b'%d' % task_id, 'sha256').hex()[:40]}"
 
+    def derived(self, purpose: str) -> str:
+        """64 hexadecimal digits that nobody can guess, and that are the same whenever they are asked for."""
+        return hmac.digest(self._token_key, f"derived {purpose}".encode(), "sha256").hex()
+
     def task_of(self, token: str) -> int | None:
         match = _TASK_TOKEN.fullmatch(token)
         return int(match[1]) if match and hmac.compare_digest(token, self.task_token(int(match[1]))) else None

@@ -3,6 +3,7 @@
 import re
 import shlex
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from app.cli.client import Client, CommandError, Json, ServerAway, path
@@ -103,11 +104,16 @@ def _note(job: Json) -> str:
 
 
 def _command(job: Json) -> str:
-    return job["command"] if isinstance(job["command"], str) else shlex.join(job["command"])
+    line = job["command"] if isinstance(job["command"], str) else shlex.join(job["command"])
+    return f"({job['plugin']['type']}) {line}".rstrip() if "roles" in job else line
 
 
 def _slots(job: Json) -> str:
-    return (f"{job['replicas']}x" if job["replicas"] > 1 else "") + str(job["resources"]["slots"])
+    counts: Counter[int] = Counter()
+    for role in job.get("roles") or [job]:
+        counts[role["resources"]["slots"]] += role["replicas"]
+    sizes = [(slots, count) for slots, count in counts.items() if slots or len(counts) == 1]
+    return "+".join(f"{count}x{slots}" if count > 1 else str(slots) for slots, count in sizes)
 
 
 def _progress(job: Json) -> str:

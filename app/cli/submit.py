@@ -16,6 +16,7 @@ from app.cli.job_options import RESOURCES, add_changeable_options, given
 from app.cli.nodes import find_node
 from app.cli.options import Commands, Options, add_command, add_json, add_project, duration, pair, read_text
 from app.cli.output import note, print_json
+from app.cli.plugin_options import add_plugin_options, apply_plugin_options
 from app.domain.environment import is_forwarded
 from app.domain.names import camel_case, unique_keys
 
@@ -60,6 +61,7 @@ def _add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--request-id", metavar="ID", help="submitting again with the same id returns the first job")
     add("-f", "--file", help="a JSON job as the API takes it, or - for standard input; options override it")
     add_project(parser)
+    add_plugin_options(parser)
     add("command", nargs=argparse.REMAINDER, help="a program and its arguments, or one quoted line for the shell")
 
 
@@ -125,7 +127,10 @@ def _send(client: Client, options: Options) -> Json:
     project = body["node"].split("/")[1] if options.node else options.project
     # With an id, a submission whose answer was lost can be sent again safely.
     body.setdefault("requestId", str(uuid.uuid4()))
-    return client.persist(lambda: client.call("POST", path("v1", "projects", project, "jobs"), body))
+    job = client.persist(lambda: client.call("POST", path("v1", "projects", project, "jobs"), body))
+    for warning in job.get("warnings", ()):
+        note(warning)
+    return job
 
 
 def _job_body(options: Options) -> Json:
@@ -134,7 +139,8 @@ def _job_body(options: Options) -> Json:
     if words:
         is_shell_line = len(words) == 1 and len(words[0].split()) > 1 and not os.path.isfile(words[0])
         body["command"] = words[0] if is_shell_line else words
-    elif not ("command" in body or "plugin" in body or options.each):
+    apply_plugin_options(options, body)
+    if not ("command" in body or "plugin" in body or options.each):
         raise CommandError("give a command, as in: corral run -- python train.py")
     if missing := [name for name in options.secret if name not in os.environ]:
         name = missing[0].partition("=")[0]

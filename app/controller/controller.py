@@ -10,6 +10,7 @@ from functools import partial
 from app.controller import host_flow, job_flow, node_flow, queued_flow, run_flow
 from app.controller.launches import Launcher
 from app.controller.memory import Memory
+from app.controller.ports import avoiding_busy_ports
 from app.controller.reports import apply_reports, reconcile
 from app.controller.step import Orders, Step
 from app.domain.errors import CorralError, Unavailable
@@ -161,7 +162,7 @@ class Controller:
         plan = schedule(memory.cluster, memory.queue, step.transaction.now, _MOST_STARTS_IN_A_STEP)
         plan.keep_promises(memory.cluster)
         memory.reservations = plan.reservations
-        for start in plan.starts:
+        for start in avoiding_busy_ports(plan.starts, memory.cluster, self._engine.port_is_busy):
             _STARTS[start.request.ref.kind](step, start)
         for victim, preemptor in plan.preemptions:
             (run_flow if victim.request.ref.kind == "jobs" else node_flow).preempt(step, victim.key, preemptor)

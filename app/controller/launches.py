@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from app.controller.role_launches import RoleLauncher
 from app.controller.step import Step
 from app.domain.accelerators import TPU_GENERATIONS, AcceleratorType
 from app.domain.accounts import Account
@@ -19,6 +20,7 @@ from app.domain.settings import Settings
 from app.domain.tasks import Role, Task
 from app.domain.tpu_variables import gang_variables
 from app.engines.interface import Launch
+from app.plugins.registry import Plugins
 from app.store import arrays, jobs, nodes, tasks
 from app.vault import Vault
 
@@ -27,6 +29,7 @@ from app.vault import Vault
 class Launcher:
     settings: Settings
     vault: Vault
+    plugins: Plugins
     server_url: str
     separates_users: bool
 
@@ -37,6 +40,7 @@ class Launcher:
         shared = self._node_variables(node) if node else {}
         shared |= {"CORRAL_URL": self.server_url, "CORRAL_ATTEMPT": str(first.attempt), "CORRAL_WORLD_SIZE": "1"}
         by_rank: Mapping[int, dict[str, str]] = {}
+        gang = starting
         if first.allocation.port is not None:
             gang = tasks.of_attempt(connection, owner, first.attempt, first.array_index)
             gang = [task for task in gang if task.role is not Role.SHUTDOWN]
@@ -50,6 +54,9 @@ class Launcher:
         else:
             job = step.run(first.gang)[0]
             account, launches = job.account, self._job_launches(connection, job, variables)
+            if job.spec.roles:
+                roles = RoleLauncher(self.plugins, self.vault, self.settings.engine.scratch)
+                launches = roles.launches(job, gang, step.memory.inventory, launches)
         who = step.memory.accounts.get(account) or Account(account)
         if self.separates_users and not (who.os_user or who.admin):
             raise FailedPrecondition(f"its account, {account}, has no osUser")
@@ -70,7 +77,7 @@ class Launcher:
                 job.ref,
                 task.rank,
                 task.allocation,
-                argv=["/bin/sh", "-c", spec.command] if isinstance(spec.command, str) else spec.command,
+                argv=spec.argv,
                 working_directory=spec.working_directory,
                 node=Ref("nodes", job.node_id) if job.node_id else None,
                 inherited_env=private.inherited,
@@ -123,7 +130,9 @@ def _tpu_variables(hosts: Mapping[str, Host], gang: Sequence[Task]) -> list[dict
     for task in gang:
         host, devices = hosts.get(task.allocation.host), task.allocation.device_ids
         place = host.position(devices[0]) if host and devices else None
-        if place is None or (family := family_of(place[0])) not in TPU_GENERATIONS:
+        if place is None or len(devices) != len(gang[0].allocation.device_ids):
+            return []
+        if (family := family_of(place[0])) not in TPU_GENERATIONS:
             return []
         peers.append((task.address, place[1]))
     return gang_variables(AcceleratorType(family, len(gang), len(devices)), peers)

@@ -17,7 +17,7 @@ def job_request(job: Job, running: bool = False) -> Request:
         job.ref,
         job.name,
         job.account,
-        Demand.of(job.shape),
+        Demand.of(*job.shapes),
         job.priority,
         job.position,
         job.queue_time,

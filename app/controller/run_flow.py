@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from app.controller.requests import job_gang
 from app.controller.step import Step, payer_of
+from app.controller.verdicts import has_succeeded, verdict
 from app.domain.jobs import MAX_REQUEUES, Element, EndReason, Job
 from app.domain.names import Ref
+from app.domain.roles import ranks_by_shape, seat_of
 from app.domain.states import JobState, TaskState
 from app.domain.tasks import Fault, GangKey, Role, Task
 from app.domain.units import format_duration
 from app.scheduler.placement import Allocations
 from app.scheduler.requests import Request
-from app.store import runs
+from app.store import runs, tasks
 
 _SHELL_CODES = {126: "a program is not executable", 127: "a program was not found"}
 # After any other reason, a later exit is only an echo of the first failure.
@@ -29,7 +31,9 @@ _ENDS_OF_ARRAYS = (EndReason.ARRAY_FAILED, EndReason.THRESHOLD_REACHED, EndReaso
 def begin(step: Step, job: Job, run: Job | Element, allocations: Allocations) -> None:
     gang = job_gang(job, run, job.pool)
     step.charges.add_wait(payer_of(gang), run.queue_time, step.transaction.now)
-    step.add_tasks(job, gang, run.attempt, Role.MAIN, dict(enumerate(allocations)))
+    ranks = ranks_by_shape(job.spec.roles) if job.spec.roles and job.node_id is None else range(len(allocations))
+    seats = dict(zip(ranks, allocations, strict=True))
+    step.add_tasks(job, gang, run.attempt, Role.MAIN, {rank: seats[rank] for rank in sorted(seats)})
     if job.node_id is not None:
         step.due.add(Ref("nodes", job.node_id))
 
@@ -37,18 +41,38 @@ def begin(step: Step, job: Job, run: Job | Element, allocations: Allocations) ->
 def advance(step: Step, key: GangKey) -> None:
     """For a run that is RUNNING or STOPPING."""
     job, run = step.run(key)
-    if not (remaining := step.memory.tasks_in(key)):
+    remaining = step.memory.tasks_in(key)
+    working = [task for task in remaining if task.exit_time is None]
+    in_question = job.spec.roles and run.end_reason is None and len(working) < job.spec.replicas
+    succeeded = bool(in_question) and _follow_verdict(step, key)
+    if not remaining:
         _conclude(step, job, run)
         return
-    working = [task for task in remaining if task.exit_time is None]
-    if run.end_reason is None and (trouble := _trouble(step, working)):
+    if run.end_reason is None and not succeeded and (trouble := _trouble(step, working)):
         runs.interrupt(step.transaction, run, *trouble)
     if run.end_reason is not None:
         step.stop(remaining, run.end_reason)
     known = step.memory.cluster.gangs[key]
     if known.request.time_limit != job.spec.time_limit:
         step.orders.time_limits |= {task.id: job.spec.time_limit for task in working}
-    step.memory.revise(job_gang(job, run, known.pool, finishing=not working))
+    step.memory.revise(job_gang(job, run, known.pool, finishing=succeeded or not working))
+
+
+def _follow_verdict(step: Step, key: GangKey) -> bool:
+    """Returns whether the attempt has succeeded, and only its helpers are left."""
+    job, run = step.run(key)
+    found = verdict(job.spec.roles, _whole_gang(step, key), step.transaction.now)
+    step.stop([step.memory.tasks[task.id] for task in found.unwanted if task.id in step.memory.tasks], "FINISHED")
+    if found.review_time:
+        step.orders.alarms[job.ref] = min(found.review_time, step.orders.alarms.get(job.ref, found.review_time))
+    if found.blamed:
+        _blame(step, found.blamed)
+        runs.update(step.transaction, run, exit_code=found.blamed.exit_code)
+    return found.succeeded
+
+
+def _whole_gang(step: Step, key: GangKey) -> list[Task]:
+    return tasks.of_attempt(step.transaction.connection, key[0], step.run(key)[1].attempt, key[1])
 
 
 def preempt(step: Step, key: GangKey, preemptor: Request) -> None:
@@ -65,21 +89,34 @@ def note_outcome(step: Step, task: Task) -> None:
         return
     job, run = step.run(task.gang)
     decides = run.state is JobState.RUNNING
+    if (
+        decides
+        and job.spec.roles
+        and (task.fault is Fault.ECHO or has_succeeded(job.spec.roles, _whole_gang(step, task.gang)))
+    ):
+        return
     if decides:
-        # A peer on a good device often fails first, when the one on the broken device stops answering.
-        trouble = _trouble(step, [task, *step.memory.tasks_in(task.gang)])
-        blameless = trouble if trouble and trouble[0] is EndReason.DEVICE_FAILED else None
-        runs.interrupt(step.transaction, run, *(blameless or _failure(job, task)))
+        _blame(step, task)
     if run.exit_code is None and task.exit_code is not None and (decides or run.end_reason in _ENDED_BY_CORRAL):
         runs.update(step.transaction, run, exit_code=task.exit_code)
 
 
-def _trouble(step: Step, tasks: Sequence[Task]) -> tuple[EndReason, str] | None:
-    return next(filter(None, map(step.trouble, tasks)), None)
+def _blame(step: Step, task: Task) -> None:
+    job, run = step.run(task.gang)
+    # A peer on a good device often fails first, when the one on the broken device stops answering.
+    trouble = _trouble(step, [task, *step.memory.tasks_in(task.gang)])
+    blameless = trouble if trouble and trouble[0] is EndReason.DEVICE_FAILED else None
+    runs.interrupt(step.transaction, run, *(blameless or _failure(job, task)))
+
+
+def _trouble(step: Step, gang: Sequence[Task]) -> tuple[EndReason, str] | None:
+    return next(filter(None, map(step.trouble, gang)), None)
 
 
 def _failure(job: Job, task: Task) -> tuple[EndReason, str]:
-    who = f"Task {task.rank}" if job.spec.replicas > 1 else "The task"
+    seat = seat_of(job.spec.roles, task.rank)
+    name = f"{seat[0].name}-{seat[1]}" if seat else task.rank
+    who = f"Task {name}" if job.spec.replicas > 1 else "The task"
     match task.fault:
         case Fault.START_FAILED:
             return EndReason.START_FAILED, f"{who} could not start: {task.message}."

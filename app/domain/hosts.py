@@ -110,6 +110,10 @@ class Shape:
     """Borrow this node's allocations instead of taking new ones."""
     immediate: bool = False
     """Refuse the request rather than let it wait."""
+    joined: bool = False
+    """It and the request's other parts are one job's tasks, and so get one device model."""
+    span: tuple[str, ...] = ()
+    """Only these devices: see `matching.Span`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from app.domain.arrays import ArrayJob
 from app.domain.hosts import Shape
 from app.domain.names import Ref, job_name
 from app.domain.readings import Usage
+from app.domain.roles import RoleSpec, shapes_of
 from app.domain.states import JobState
 from app.domain.units import Micros
 
@@ -16,6 +17,7 @@ MAX_PRIORITY = 1000
 MAX_REQUEUES = 2
 DEFAULT_GRACE_PERIOD = 30.0
 INTERACTIVE_TYPES = ("SHELL", "NOTEBOOK", "TENSORBOARD")
+JOB_TYPES = ("COMMAND", "EXPERIMENT", "EXTERNAL", "GENERIC", "CHECKPOINT_GC", *INTERACTIVE_TYPES)
 
 Dependency = tuple[int, str]
 """A job's id, and `SUCCEEDED` or `ENDED`."""
@@ -87,11 +89,22 @@ class JobSpec:
     secret_names: Sequence[str] = ()
     after: Sequence[Dependency] = ()
     warnings: Sequence[str] = ()
+    slots_given: bool = False
+    roles: Sequence[RoleSpec] = ()
+    """A plugin's. `replicas` is then their total."""
 
-    def shape(self, pool: str, node_id: int | None) -> Shape:
+    @property
+    def argv(self) -> Sequence[str]:
+        return ["/bin/sh", "-c", self.command] if self.command and isinstance(self.command, str) else list(self.command)
+
+    @property
+    def total_slots(self) -> int:
+        return sum(role.slots * role.replicas for role in self.roles) if self.roles else self.slots * self.replicas
+
+    def shapes(self, pool: str, node_id: int | None) -> Sequence[Shape]:
         if node_id is not None:
-            return Shape(pool, node_id=node_id)
-        return Shape(
+            return [Shape(pool, node_id=node_id)]
+        whole = Shape(
             pool,
             self.replicas,
             self.slots,
@@ -102,6 +115,7 @@ class JobSpec:
             hosts=tuple(self.hosts),
             ports=self.replicas > 1,
         )
+        return shapes_of(self.roles, whole) if self.roles else [whole]
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,5 +195,5 @@ class Job(Run):
         return max(self.progress or 0, self.array.done / self.array.size) if self.array else self.progress
 
     @property
-    def shape(self) -> Shape:
-        return self.spec.shape(self.pool, self.node_id)
+    def shapes(self) -> Sequence[Shape]:
+        return self.spec.shapes(self.pool, self.node_id)

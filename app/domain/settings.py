@@ -77,6 +77,7 @@ class EngineSettings(StrictModel):
     cgroups: bool = True
     first_port: Port = 20000
     last_port: Port = 29999
+    scratch: Annotated[str, StringConstraints(pattern=r"^(/[\w.-]+)+$")] = "/tmp"
 
     @model_validator(mode="after")
     def _check_ports(self) -> Self:
@@ -109,7 +110,23 @@ class RuntimeVersion(StrictModel):
     ] = Field(default_factory=dict)
 
 
+def _endpoint_url(text: str) -> str:
+    found = re.fullmatch(
+        r"[a-z][a-z0-9+]*://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]{1,5}))?(?:/[\w./-]*)?", text, re.ASCII
+    )
+    if not found or int(found[1] or 0) > 65535:
+        raise ValueError('should look like "https://HOST:PORT", with no user or password')
+    return text.rstrip("/")
+
+
+class EndpointSettings(StrictModel):
+    url: Annotated[str, AfterValidator(_endpoint_url)]
+    user: Annotated[str, StringConstraints(pattern=r"^[ -~]*$")] = ""
+
+
 class Settings(StrictModel):
+    endpoints: dict[str, dict[str, EndpointSettings]] = Field(default_factory=dict)
+    """By plugin type and name."""
     pools: dict[str, PoolSettings] = Field(default_factory=dict)
     engine: EngineSettings = EngineSettings()
     access: AccessSettings = AccessSettings()

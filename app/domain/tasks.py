@@ -1,11 +1,13 @@
 """Tasks: one process tree of a job or a node."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
 from app.domain.hosts import Allocation
 from app.domain.names import Ref
+from app.domain.roles import RoleSpec, seat_of
 from app.domain.states import TaskState
 from app.domain.units import Micros
 
@@ -36,6 +38,8 @@ class Fault(StrEnum):
     TIME_LIMIT = "TIME_LIMIT"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     LOST = "LOST"
+    ECHO = "ECHO"
+    """It failed, but says that it only lost a peer."""
 
 
 @dataclass(slots=True)
@@ -75,11 +79,13 @@ class Task:
     def gang(self) -> GangKey:
         return self.owner, self.array_index
 
-    def label(self, replicas: int) -> str:
-        """What users call it: its rank, its element's index, or both."""
+    def label(self, replicas: int, roles: Sequence[RoleSpec] = ()) -> str:
+        """What users call it: its rank or its place in a role, its element's index, or both."""
+        seat = seat_of(roles, self.rank)
+        own = f"{seat[0].name}-{seat[1]}" if seat else str(self.rank)
         if self.array_index == NO_INDEX:
-            return str(self.rank)
-        return f"{self.array_index}.{self.rank}" if replicas > 1 else str(self.array_index)
+            return own
+        return f"{self.array_index}.{own}" if replicas > 1 else str(self.array_index)
 
     @property
     def concerns(self) -> list[Ref]:

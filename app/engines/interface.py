@@ -17,6 +17,16 @@ from corral.devices import DeviceGroupStats
 
 
 @dataclass(frozen=True, slots=True)
+class Scratch:
+    """A folder that lasts as long as its task, as does one of the same name that the task makes in /dev/shm."""
+
+    path: str
+    files: Mapping[str, str] = field(repr=False)
+    shared_memory: Sequence[str]
+    """Patterns of further files in /dev/shm, removed at the end if nothing has them open."""
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     task_id: int
     owner: Ref
@@ -42,6 +52,10 @@ class Launch:
     memory_limit: int = 0
     stop_signal: str = "SIGTERM"
     grace_period: float = 0
+    scratch: Scratch | None = None
+    missing: Mapping[str, str] = field(default_factory=dict)
+    echoes: Sequence[str] = ()
+    """As in `LaunchPlan`. They apply to a task with a scratch folder."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +123,9 @@ class Engine(Protocol):
 
     def check_user(self, name: str, may_be_root: bool) -> None:
         """Raises ValueError, saying why, if no task could run as this user."""
+
+    def port_is_busy(self, host: str, port: int) -> bool:
+        """As far as can be told at once."""
 
     def subscribe(self, listener: Callable[[EngineEvent], None]) -> None: ...
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, mod
 from app.domain.errors import InvalidArgument, quoted, suggestion
 from app.domain.jobs import Dependency
 from app.domain.names import camel_case
-from app.domain.validation import describe
+from app.domain.validation import describe, key_error
+from corral.plugins import LaunchPlan
 
 Model = TypeVar("Model", bound=BaseModel)
 _MOST_WARNINGS = 20
@@ -24,7 +25,11 @@ class PluginMessage(BaseModel):
         if not isinstance(given, dict):
             return given
         known = [each.alias or name for name, each in cls.model_fields.items()]
+        seen = set()
         for key in given:
+            if camel_case(key) in seen:
+                raise key_error(key, "is given twice, in two spellings")
+            seen.add(camel_case(key))
             if camel_case(key) not in known and info.context is not None and len(info.context) < _MOST_WARNINGS:
                 info.context.append(f"plugin.custom: {quoted(key)} is ignored; {suggestion(key, known)}")
         return {camel_case(key): value for key, value in given.items() if value is not None}
@@ -40,6 +45,7 @@ class Expansion:
     """The project that each job in `after` is said to be in."""
     command: Sequence[str] | None = None
     """For a job that brings none, and then takes no slots."""
+    plan: LaunchPlan | None = None
 
 
 def read(model: type[Model], custom: Mapping[str, Any]) -> tuple[Model, list[str]]:

@@ -1,15 +1,124 @@
-"""The plugins, by Flyte's task type."""
+"""The plugins by Flyte's task type, and the checks on what they return."""
 
-from app.domain.errors import InvalidArgument, quoted, suggestion
-from app.domain.jobs import PluginSpec
-from app.plugins import container_array, waitable
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from app.domain.errors import CorralError, FailedPrecondition, InvalidArgument, StartupError, quoted, suggestion
+from app.domain.jobs import JOB_TYPES, JobSpec, PluginSpec
+from app.domain.roles import RoleSpec
+from app.domain.settings import Settings
+from app.plugins import container_array, dask, hive, jax, mpi, presto, pytorch, ray, spark, tensorflow, waitable
 from app.plugins.messages import Expansion
+from corral.plugins import BadSpec, Endpoint, LaunchPlan, Plugin, Request, Resources, Role
 
-_PLUGINS = {"container_array": container_array.expand, waitable.TYPE: waitable.expand}
+log = logging.getLogger(__name__)
+
+_PLANNING: Mapping[str, Plugin] = {
+    "dask": dask.plan,
+    "databricks": spark.plan,
+    "hive": hive.plan,
+    "jax": jax.plan,
+    "mpi": mpi.plan,
+    "presto": presto.plan,
+    "pytorch": pytorch.plan,
+    "ray": ray.plan,
+    "spark": spark.plan,
+    "tensorflow": tensorflow.plan,
+}
+_OTHERS: Mapping[str, Callable[[Mapping[str, Any], bool], Expansion]] = {
+    "container_array": container_array.expand,
+    waitable.TYPE: waitable.expand,
+    # Flyte's plain tasks.
+    **dict.fromkeys(("container", "python-task", "raw-container", "sidecar"), lambda *_: Expansion()),
+}
+_SCHEMES = {"presto": ("http", "https"), "databricks": ("https", "http"), "hive": ("hive", "hives", "http", "https")}
+_MOST_ROLES = 64
 
 
-def expand(plugin: PluginSpec, has_command: bool) -> Expansion:
-    if plugin.type not in _PLUGINS:
-        hint = suggestion(plugin.type, _PLUGINS)
-        raise InvalidArgument(f"there is no plugin {quoted(plugin.type)}; {hint}", field="plugin.type")
-    return _PLUGINS[plugin.type](plugin.custom, has_command)
+class Plugins:
+    def __init__(self, settings: Settings, installed: Mapping[str, Callable[[], Plugin]]) -> None:
+        """Each of `installed` is loaded when it is first used, so that a broken one harms only its own jobs."""
+        self._installed = {name: load for name, load in installed.items() if name not in (*_PLANNING, *_OTHERS)}
+        self._most_tasks = settings.limits.gang_tasks
+        self._endpoints = {
+            kind: {name: Endpoint(each.url, each.user) for name, each in named.items()}
+            for kind, named in settings.endpoints.items()
+        }
+        self._check_endpoints()
+
+    def expand(self, plugin: PluginSpec, spec: JobSpec, account: str) -> Expansion:
+        if plugin.type in _OTHERS:
+            return _OTHERS[plugin.type](plugin.custom, bool(spec.command))
+        plan = self.plan(plugin, spec, account)
+        images = sorted({role.image for role in plan.roles if role.image and role.replicas})
+        recorded = [f"The image {quoted(image)} is only recorded; its tasks run on the host." for image in images]
+        return Expansion([*plan.warnings, *recorded], plan=plan)
+
+    def plan(self, plugin: PluginSpec, spec: JobSpec, account: str) -> LaunchPlan:
+        if plugin.type not in _PLANNING and plugin.type not in self._installed:
+            hint = suggestion(plugin.type, [*_PLANNING, *_OTHERS, *self._installed])
+            raise InvalidArgument(f"there is no plugin {quoted(plugin.type)}; {hint}", field="plugin.type")
+        resources = Resources(spec.slots if spec.slots_given else 1, spec.millicpus / 1000, spec.memory)
+        request = Request(plugin.custom, spec.argv, resources, spec.slots_given, account, self._endpoints)
+        with blaming(plugin.type):
+            plan = (_PLANNING.get(plugin.type) or self._installed[plugin.type]())(request)
+            self._check(plan)
+        return plan
+
+    def _check(self, plan: LaunchPlan) -> None:
+        roles = roles_of(plan)
+        if (tasks := sum(role.replicas for role in roles)) > self._most_tasks:
+            raise BadSpec(f"makes {tasks} tasks, and a gang has at most {self._most_tasks} (limits.gang_tasks)")
+        if len(roles) > _MOST_ROLES:
+            raise BadSpec(f"makes {len(roles)} roles, and a gang has at most {_MOST_ROLES}")
+        earlier: set[str] = set()
+        for role in plan.roles:
+            if role.name in earlier or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", role.name):
+                raise ValueError(f"the role name {role.name!r} is malformed or used twice")
+            if not earlier.issuperset(role.after):
+                raise ValueError(f"role {role.name} comes after one that is not listed before it")
+            earlier.add(role.name)
+        if not all(type(n) is int and 0 <= n < 2**63 for role in roles for n in (role.replicas, *role.size)):
+            raise ValueError("replicas and resources should be whole numbers from 0")
+        if not any(role.deciders > 0 for role in roles):
+            raise ValueError("no task decides the outcome")
+        if plan.job_type not in JOB_TYPES:
+            raise ValueError(f"there is no job type {plan.job_type!r}")
+
+    def _check_endpoints(self) -> None:
+        for kind, named in self._endpoints.items():
+            if kind not in _SCHEMES and kind not in self._installed:
+                raise StartupError(f"endpoints.{kind}: no plugin uses it; {suggestion(kind, _SCHEMES)}")
+            for name, endpoint in named.items():
+                if kind in _SCHEMES and endpoint.url.partition(":")[0] not in _SCHEMES[kind]:
+                    schemes = " or ".join(f"{scheme}://" for scheme in _SCHEMES[kind])
+                    raise StartupError(f"endpoints.{kind}.{name}.url: should start with {schemes}")
+
+
+def roles_of(plan: LaunchPlan) -> list[RoleSpec]:
+    return [_stored(role) for role in plan.roles if role.replicas]
+
+
+def _stored(role: Role) -> RoleSpec:
+    deciders = role.replicas if role.deciders is None else min(role.deciders, role.replicas)
+    size = role.resources
+    return RoleSpec(role.name, role.replicas, size.slots, round(size.cpus * 1000), size.memory, deciders, role.linger)
+
+
+@contextmanager
+def blaming(plugin_type: str) -> Iterator[None]:
+    """Around a plugin's code, whose faults must not become the server's."""
+    try:
+        yield
+    except BadSpec as error:
+        raise InvalidArgument(str(error), field=error.field) from None
+    except CorralError:
+        raise
+    except Exception as error:
+        log.warning("The plugin %r failed: %r", plugin_type, error)
+        raise FailedPrecondition(
+            f"the plugin {quoted(plugin_type)} failed with {error!r}; tell its author", reason="PLUGIN_FAILED"
+        ) from None

@@ -115,7 +115,7 @@ class Explainer:
         if not request.preemptible and would_start(preemptible=True):
             yield Advice(preemptible=True)
         (shape, *others) = request.demand.parts
-        if not others and shape.node_id is None:
+        if not (others or shape.joined) and shape.node_id is None:
             most = min(shape.slots - 1, max(self._cluster.pool(shape.pool).by_free, default=0))
             fewer = (Demand.of(dataclasses.replace(shape, slots=slots)) for slots in range(most, 0, -1))
             yield from itertools.islice((Advice(slots=d.parts[0].slots) for d in fewer if would_start(demand=d)), 1)

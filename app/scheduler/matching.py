@@ -1,5 +1,6 @@
 """Which hosts and device groups a shape may use."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -46,16 +47,26 @@ class Catalog:
 
     def options(self, shape: Shape) -> Mapping[str, Sequence[Option]]:
         """By host, in the hosts' order."""
-        return self._options(shape.pool, shape.slots > 0, shape.model, shape.family, shape.filter, shape.hosts)
+        return self._options(
+            shape.pool, shape.slots > 0, shape.model, shape.family, shape.filter, shape.hosts, shape.span
+        )
+
+    def variants(self, parts: Sequence[Shape]) -> Sequence[Sequence[Shape]]:
+        """The ways to keep one job's parts on one device model. Placed one by one, they could differ."""
+        if len(parts) < 2 or len(joined := [part for part in parts if part.joined and part.slots]) < 2:
+            return [parts]
+        spans = dict.fromkeys(option.span for options in self.options(joined[0]).values() for option in options)
+        return [[dataclasses.replace(part, span=span) if part.slots else part for part in parts] for span in spans]
 
     def _find_options(
-        self, pool: str, slots: bool, model: str, family: str, filter: str, hosts: tuple[str, ...]
+        self, pool: str, slots: bool, model: str, family: str, filter: str, hosts: tuple[str, ...], span: Span
     ) -> Mapping[str, Sequence[Option]]:
         shape, found = Shape(pool, model=model, family=family, filter=filter, hosts=hosts), {}
         for host in self.hosts(shape):
             groups = eligible_groups(host, shape)
-            if slots and groups:
-                found[host.name] = [_option(host, group) for group in groups]
+            options = (_option(host, group) for group in groups)
+            if slots and (wanted := [option for option in options if span in ((), option.span)]):
+                found[host.name] = wanted
             # With no slots, a model or filter still says which kind of host is wanted.
             elif not slots and (groups or not (model or filter)):
                 found[host.name] = [Option((), None, frozenset())]

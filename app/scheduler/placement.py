@@ -49,17 +49,22 @@ def find_offers(catalog: Catalog, shape: Shape, rooms: Mapping[str, Room]) -> li
 
 
 def fit(catalog: Catalog, parts: Sequence[Shape], rooms: Mapping[str, Room]) -> Allocations | None:
-    """Places every part in these rooms, the bulkiest first. Ports are not handed out here."""
+    """Places every part in these rooms. Ports are not handed out here."""
+    return next(filter(None, (_fit(catalog, variant, rooms) for variant in catalog.variants(parts))), None)
+
+
+def _fit(catalog: Catalog, parts: Sequence[Shape], rooms: Mapping[str, Room]) -> Allocations | None:
+    """The bulkiest first, and a job's other tasks beside those if they can be."""
     placed: dict[int, list[Allocation]] = {}
-    left = dict(rooms) if len(parts) > 1 else None
+    used: dict[str, Room] = {}
     for number in sorted(range(len(parts)), key=lambda number: bulk(parts[number]), reverse=True):
         shape = parts[number]
-        if (chosen := _choose(find_offers(catalog, shape, rooms if left is None else left), shape)) is None:
+        chosen = _choose(find_offers(catalog, shape, used), shape) if used and shape.joined else None
+        if not (chosen := chosen or _choose(find_offers(catalog, shape, {**rooms, **used} if used else rooms), shape)):
             return None
         placed[number] = [allocation for offer, tasks in chosen for allocation in seat(offer, tasks, shape)]
-        for allocation in placed[number] if left is not None else ():
-            assert left is not None
-            left[allocation.host] = left[allocation.host].minus(allocation)
+        for each in placed[number] if len(parts) > 1 else ():
+            used[each.host] = used.get(each.host, rooms[each.host]).minus(each)
     return tuple(allocation for number in range(len(parts)) for allocation in placed[number])
 
 

@@ -25,8 +25,13 @@ def choose_victims(
     outlook: Outlook, rights: Rights, candidates: Sequence[Gang]
 ) -> tuple[list[Gang], Allocations] | None:
     """With where the request will then go. None if it would not fit even without them all."""
-    site = _Site(outlook, rights, candidates)
-    parts, placed = outlook.request.demand.parts, {}
+    variants = outlook.cluster.catalog.variants(outlook.request.demand.parts)
+    choices = (_choose_for(parts, _Site(outlook, rights, candidates)) for parts in variants)
+    return min(filter(None, choices), key=lambda choice: _cost(choice[0]), default=None)
+
+
+def _choose_for(parts: Sequence[Shape], site: "_Site") -> tuple[list[Gang], Allocations] | None:
+    placed = {}
     for number in sorted(range(len(parts)), key=lambda number: bulk(parts[number]), reverse=True):
         if (allocations := site.make_room(parts[number])) is None:
             return None

@@ -22,15 +22,17 @@ from app.domain.errors import (
 from app.domain.jobs import Job, JobSpec, PluginSpec, PrivateEnv
 from app.domain.names import NodeName, camel_case
 from app.domain.nodes import Node
+from app.domain.roles import RoleSpec
 from app.domain.settings import Settings
 from app.domain.states import JobState, NodeState
 from app.domain.units import Micros, format_duration
 from app.plugins import waitable
 from app.plugins.messages import Expansion
-from app.plugins.registry import expand
+from app.plugins.registry import Plugins, roles_of
 from app.scheduler.requests import Demand
 from app.scheduler.shortage import why_impossible
 from app.services.access import Caller, authorize_owner, check_os_user
+from app.services.planning import with_defaults, with_roles
 from app.store import jobs, nodes
 
 _NO_PLUGIN = Expansion()
@@ -54,21 +56,29 @@ class Submission:
 
 
 class Admission:
-    def __init__(self, memory: Memory, settings: Settings, separates_users: bool) -> None:
+    def __init__(self, memory: Memory, settings: Settings, plugins: Plugins, separates_users: bool) -> None:
+        self.plugins = plugins
         self._separates_users = separates_users
         self._memory = memory
         self._settings = settings
 
-    def admit(self, connection: Connection, caller: Caller, project: str, given: Submission, now: Micros) -> Job:
+    def admit(
+        self, connection: Connection, caller: Caller, project: str, given: Submission, now: Micros
+    ) -> tuple[Job, PrivateEnv]:
         check_os_user(caller, self._separates_users)
-        expansion = expand(given.plugin, bool(given.spec.command)) if given.plugin else _NO_PLUGIN
-        spec, pool, node_id = _expanded(given.spec, expansion), given.pool, None
-        if spec.node:
-            node = _find_node(connection, project, spec.node)
+        spec, pool, plugin, private = given.spec, given.pool, given.plugin, given.private
+        node = _find_node(connection, project, spec.node) if spec.node else None
+        if node:
             authorize_owner(caller, project, node.account)
-            spec, pool, node_id = _fit_to_node(spec, pool, node), node.pool, node.id
-        else:
-            pool = self.checked_pool(pool, spec)
+            spec, pool = _fit_to_node(spec, pool, node), node.pool
+        expansion = self.plugins.expand(plugin, spec, caller.account) if plugin else _NO_PLUGIN
+        if plugin and (plan := expansion.plan):
+            plugin = plugin if plan.custom is None else PluginSpec(plugin.type, plan.custom)
+            private = dataclasses.replace(private, secrets={**private.secrets, **plan.secrets})
+            if node:
+                _check_roles_on_node(roles_of(plan), node)
+        spec = _expanded(spec, expansion)
+        pool = pool if node else self.checked_pool(pool, spec)
         self.check_priority(caller, given.priority, pool)
         array = self._array(given, expansion)
         others = _find_dependencies(connection, caller, spec, expansion)
@@ -77,21 +87,25 @@ class Admission:
             account=caller.account,
             pool=pool,
             display_name=given.display_name,
-            type=given.type or ("EXPERIMENT" if array else "COMMAND"),
+            type=given.type or (expansion.plan.job_type if expansion.plan else "EXPERIMENT" if array else "COMMAND"),
             priority=given.priority,
             labels=given.labels,
             spec=self.within_pool_limits(spec, pool, given.grace_period_given),
             create_time=now,
             queue_time=now,
             position=now,
-            node_id=node_id,
+            node_id=node.id if node else None,
             request_id=given.request_id,
             awaited=[each for each in spec.after if others[each[0]].state is not JobState.SUCCEEDED],
             array=array,
-            plugin=given.plugin and waitable.following(given.plugin, others),
+            plugin=plugin and waitable.following(plugin, others),
         )
         self.check_can_wait(connection, job)
-        return job
+        return job, private
+
+    def resized(self, job: Job, spec: JobSpec) -> JobSpec:
+        """With its roles planned anew."""
+        return with_roles(spec, self.plugins.plan(job.plugin, spec, job.account)) if job.plugin and spec.roles else spec
 
     def within_pool_limits(self, spec: JobSpec, pool: str, grace_period_given: bool = False) -> JobSpec:
         rules = self._settings.pool(pool)
@@ -119,7 +133,7 @@ class Admission:
             raise ResourceExhausted(quotas.describe(request, side), field="preemptible", reason="QUOTA")
 
     def check_possible(self, job: Job) -> None:
-        if problem := why_impossible(self._memory.cluster, Demand.of(job.shape)):
+        if problem := why_impossible(self._memory.cluster, Demand.of(*job.shapes)):
             raise InvalidArgument(problem, field="resources", reason="IMPOSSIBLE_REQUEST")
 
     def check_can_wait(self, connection: Connection, job: Job) -> None:
@@ -176,7 +190,9 @@ class Admission:
 
 
 def _expanded(spec: JobSpec, expansion: Expansion) -> JobSpec:
-    if not spec.command:
+    if expansion.plan:
+        spec = with_defaults(with_roles(spec, expansion.plan), expansion.plan)
+    elif not spec.command:
         if expansion.command is None:
             raise InvalidArgument("is required", field="command")
         spec = dataclasses.replace(spec, command=expansion.command, slots=0)
@@ -225,4 +241,13 @@ def _fit_to_node(spec: JobSpec, pool: str, node: Node) -> JobSpec:
                 f"in pool {node.pool}; leave it out",
                 field=field,
             )
-    return dataclasses.replace(spec, replicas=node.workers, slots=node.slots)
+    return dataclasses.replace(spec, replicas=node.workers, slots=node.slots, slots_given=True)
+
+
+def _check_roles_on_node(roles: Sequence[RoleSpec], node: Node) -> None:
+    if (tasks := sum(role.replicas for role in roles)) != node.workers or any(r.slots != node.slots for r in roles):
+        raise InvalidArgument(
+            f"runs one task on each of its {node.workers} workers, with all {node.slots} slots, "
+            f"but the plugin's {tasks} tasks do not match; change them, or leave the node out",
+            field="node",
+        )

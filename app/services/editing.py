@@ -104,6 +104,9 @@ class Editor:
             raise FailedPrecondition(
                 f"can be changed only while a job is QUEUED; this is {job.state}", field="resources"
             )
+        if resized:
+            spec = dataclasses.replace(spec, slots_given=spec.slots_given or "slots" in resized)
+            edited.spec = self._admission.resized(job, spec)
         if job.node_id is None and (resized or pool != job.pool):
             self._admission.check_possible(edited)
         return edited

@@ -17,6 +17,7 @@ from app.plugins import waitable
 from app.scheduler.explain import Advice, Explainer, Wait, WaitReason
 from app.scheduler.shortage import MOST_BLOCKERS
 from app.services.forecasts import Forecaster
+from app.services.planning import PlannedRole
 from app.store import jobs
 
 _NOT_IN_THE_QUEUE = (WaitReason.DEPENDENCY, WaitReason.PAUSED, WaitReason.IMPOSSIBLE)
@@ -30,6 +31,7 @@ class JobView:
     estimate: Micros | None = None
     advice: Sequence[Advice] = ()
     idleness: Idleness | None = None
+    plan: Sequence[PlannedRole] | None = None
 
 
 def awaited_by(connection: Connection, found: Sequence[Job]) -> Mapping[int, Job]:

@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 
 from app.controller.memory import Memory
 from app.domain.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
-from app.domain.jobs import EndReason, Job
+from app.domain.jobs import EndReason, Job, PluginSpec
 from app.domain.names import ANY, Ref
 from app.domain.queries import ListQuery, Page
+from app.domain.roles import seat_of
 from app.domain.settings import Settings
 from app.domain.states import JobState
 from app.domain.tasks import Attributes, Task
@@ -18,6 +19,7 @@ from app.services.access import Caller, authorize_listing, authorize_owner, auth
 from app.services.admission import Admission, Submission
 from app.services.editing import Changes, Editor
 from app.services.job_views import JobView, JobViewer, awaited_by
+from app.services.planning import preview
 from app.services.watches import Watches
 from app.store import arrays, attributes, jobs, runs, tasks
 from app.store.database import Database
@@ -35,6 +37,7 @@ _PATIENCE_FOR_MANY = 0.025
 class TaskView(NamedTuple):
     task: Task
     label: str
+    role: str
     attributes: Attributes
     input: str | None
 
@@ -77,12 +80,15 @@ class JobService:
             connection = transaction.connection
             if submission.request_id and (first := jobs.find_by_request(connection, project, submission.request_id)):
                 return _same_request(first, caller, submission)
-            job = self._admission.admit(connection, caller, project, submission, transaction.now)
+            job, private = self._admission.admit(connection, caller, project, submission, transaction.now)
             if not validate_only:
-                jobs.add(transaction, job, self._vault.seal(submission.private), submission.inputs or ())
+                jobs.add(transaction, job, self._vault.seal(private), submission.inputs or ())
             return job
 
-        return await self._write(caller, store)
+        view = await self._write(caller, store)
+        if validate_only:
+            view.plan = preview(self._admission.plugins, view.job)
+        return view
 
     async def get(self, caller: Caller, project: str, job_id: int) -> JobView:
         authorize_listing(caller, project)
@@ -179,7 +185,8 @@ class JobService:
             views = [
                 TaskView(
                     task,
-                    task.label(job.spec.replicas),
+                    task.label(job.spec.replicas, job.spec.roles),
+                    seat[0].name if (seat := seat_of(job.spec.roles, task.rank)) else task.role,
                     written[task.array_index, task.rank],
                     inputs.get(task.array_index),
                 )
@@ -217,6 +224,14 @@ def _same_request(first: Job, caller: Caller, submission: Submission) -> Job:
         first.account != caller.account
         or identity(first.spec) != identity(submission.spec)
         or submission.spec.command not in ("", first.spec.command)
+        or (first.spec.roles and not _same_plugin(first.plugin, submission.plugin))
     ):
         raise AlreadyExists(f"was already used for a different job, {first.name}; use a new one", field="requestId")
     return first
+
+
+def _same_plugin(stored: PluginSpec | None, given: PluginSpec | None) -> bool:
+    """What is stored may lack a secret."""
+    if stored is None or given is None:
+        return False
+    return stored.type == given.type and all(given.custom.get(key) == value for key, value in stored.custom.items())

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from app.domain.errors import InvalidArgument, NotFound, Unavailable, quoted
+from app.domain.errors import InvalidArgument, NotFound, Unavailable, listed, quoted
 from app.domain.jobs import Job
 from app.domain.names import NodeName, Ref
+from app.domain.roles import rank_named
 from app.domain.states import NodeState
 from app.domain.tasks import STREAMS, Role, Stream, Task
 from app.engines.interface import Engine, LogRead, OutputWritten
@@ -58,6 +59,7 @@ class Log:
     """Starts with an empty chunk, so that a refusal comes before any reply is sent."""
 
 
+_Label = Callable[[Task], str]
 _Look = Callable[[Connection, int, Collection[int]], tuple[Sequence[Task], Collection[int], bool]]
 """Given the last task seen and those still open: the next tasks, the ids to pass over, and whether more can come."""
 
@@ -100,7 +102,9 @@ class LogService:
             return found, tasks.superseded(connection, found).difference(still_open) if first is None else (), more
 
         several = (is_array and index is None) or (job.spec.replicas > 1 and rank is None)
-        return self._log(caller, job.ref, look, request, several, job.spec.replicas)
+        return self._log(
+            caller, job.ref, look, request, several, lambda task: task.label(job.spec.replicas, job.spec.roles)
+        )
 
     async def of_node(self, caller: Caller, name: NodeName, role: Role, request: LogRequest) -> Log:
         """The last run of the startup script (role WORKER) or the shutdown script."""
@@ -118,15 +122,17 @@ class LogService:
             running = any(task.has_process and task.exit_time is None and not task.state.ended for task in found)
             return found, (), running or (current is not None and current.state not in _AT_REST)
 
-        return self._log(caller, node.ref, look, request, node.workers > 1 and rank is None, node.workers)
+        return self._log(
+            caller, node.ref, look, request, node.workers > 1 and rank is None, lambda task: task.label(node.workers)
+        )
 
-    def _log(self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, several: bool, replicas: int) -> Log:
+    def _log(self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, several: bool, label: _Label) -> Log:
         if request.offset and several:
             raise InvalidArgument("counts bytes in one stream of one task, so say which", field="offset")
-        return Log(several, self._chunks(caller, owner, look, request, replicas))
+        return Log(several, self._chunks(caller, owner, look, request, label))
 
     async def _chunks(
-        self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, replicas: int
+        self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, label: _Label
     ) -> AsyncGenerator[LogChunk, None]:
         streams: Sequence[Stream] = [request.stream or "stdout"] if request.stream or request.offset else STREAMS
         offsets, after, still_open = dict(request.offsets), 0, set[int]()
@@ -137,7 +143,7 @@ class LogService:
                 # Looked up before the files are read, so that the last bytes of a task that has ended are there.
                 found, passed_over, more = await self._database.read(lambda each: look(each, after, still_open))  # noqa: B023
                 for task, stream in itertools.product((each for each in found if each.id not in passed_over), streams):
-                    source = (task.attempt, task.label(replicas), stream)
+                    source = (task.attempt, label(task), stream)
                     async for read in self._read(task, stream, offsets.get(source, request.offset or 0)):
                         offsets[source] = read.offset + len(read.data)
                         yield LogChunk(*source, read.offset, read.data)
@@ -171,7 +177,11 @@ def _find_task(job: Job, label: str | None) -> tuple[int | None, int | None]:
     if label is None:
         return None, None
     sizes = [job.array.size, job.spec.replicas] if job.array else [job.spec.replicas]
-    parts = [int(part) if re.fullmatch("[0-9]{1,9}", part) else -1 for part in label.split(".")]
+    *first, last = label.split(".")
+    if len(first) == len(sizes) - 1 and (named := rank_named(job.spec.roles, last)) is not None:
+        last = str(named)
+    parts = [int(part) if re.fullmatch("[0-9]{1,9}", part) else -1 for part in (*first, last)]
     if len(parts) > len(sizes) or not all(0 <= part < size for part, size in zip(parts, sizes, strict=False)):
-        raise NotFound(f"job {job.id} has no task {quoted(label)}; use 0 to {sizes[0] - 1}", field="task")
+        roles = f", or ROLE-N of {listed(role.name for role in job.spec.roles)}" if job.spec.roles else ""
+        raise NotFound(f"job {job.id} has no task {quoted(label)}; use 0 to {sizes[0] - 1}{roles}", field="task")
     return (parts[0], parts[1] if parts[1:] else None) if job.array else (None, parts[0])

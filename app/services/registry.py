@@ -6,6 +6,7 @@ from app.controller.memory import Memory
 from app.controller.telemetry import Telemetry
 from app.domain.settings import Settings
 from app.engines.interface import Engine
+from app.plugins.registry import Plugins
 from app.services.accounts import AccountService
 from app.services.admission import Admission
 from app.services.disks import DiskService
@@ -36,6 +37,7 @@ class Services:
         telemetry: Telemetry,
         vault: Vault,
         settings: Settings,
+        plugins: Plugins,
         folder_token: Callable[[], str | None],
     ) -> None:
         self._database = database
@@ -49,7 +51,13 @@ class Services:
         self.hosts = HostService(database, memory, engine, telemetry, settings)
         viewer = JobViewer(memory, telemetry, Forecaster(memory, database))
         self.jobs = JobService(
-            database, memory, viewer, self.watches, vault, Admission(memory, settings, engine.separates_users), settings
+            database,
+            memory,
+            viewer,
+            self.watches,
+            vault,
+            Admission(memory, settings, plugins, engine.separates_users),
+            settings,
         )
         self.nodes = NodeService(database, self.fleet, settings, engine.separates_users)
         self.queue = QueueService(database, memory, self.jobs.editor)

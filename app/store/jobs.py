@@ -10,6 +10,7 @@ from app.domain.jobs import Job, JobSpec, PluginSpec
 from app.domain.names import camel_case
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.readings import Usage
+from app.domain.roles import RoleSpec
 from app.domain.states import JobState
 from app.store import arrays, attributes, discards, projects, runs
 from app.store.listing import Listing, Scope, within
@@ -48,6 +49,7 @@ _SEALED_ENV = select(jobs.c.sealed_env).where(jobs.c.id == bindparam("id"))
 
 def _job(row: Sequence[Any]) -> Job:
     values = runs.typed(dict(zip(_OWN, row, strict=False)))
+    values["spec"]["roles"] = [RoleSpec(**role) for role in values["spec"].get("roles", ())]
     values["spec"] = JobSpec(**values["spec"])
     values["usage"] = values["usage"] and Usage(**values["usage"])
     plugin_type, custom, *array = row[len(_OWN) : len(_OWN) + 2 + len(field_names(ArrayJob))]

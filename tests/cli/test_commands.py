@@ -27,7 +27,9 @@ def server(cli_server):
 
 def begin(server, *arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([CORRAL, *arguments], env=server.client_environment(), text=True, **pipes)
+    # The tests themselves may run under nohup.
+    command = ["env", "--default-signal=HUP,INT", CORRAL, *arguments]
+    return subprocess.Popen(command, env=server.client_environment(), text=True, **pipes)
 
 
 def only_job(api):

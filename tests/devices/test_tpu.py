@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -252,6 +253,7 @@ def test_the_self_test_runs_real_jax_with_and_without_a_server(request, device_s
 
     def self_test(*arguments, expect=0):
         printed = server.cli("doctor", "--self-test", "--json", *arguments, expect=expect).stdout
+        printed = re.sub(r" \(admin, \w+\)", "", printed)
         return {name.partition("/")[2]: each for name, each in json.loads(printed)["selfTest"].items()}
 
     passed = {"result": "PASSED", "message": "JAX on cpu"}

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -25,11 +26,14 @@ def enter_own_network(request):
     if subprocess.run(["sh", "-c", " ".join(unshare) + " true"], capture_output=True).returncode:
         pytest.skip("needs namespaces (unshare --net --pid)")
     inner = subprocess.run(
-        [*unshare, sys.executable, "-m", "pytest", "--all", "--no-skips", "-q", request.node.nodeid],
+        [*unshare, sys.executable, "-m", "pytest", "--all", "-q", "-rs", request.node.nodeid],
         env={**os.environ, _INSIDE: "1"},
         cwd=request.config.rootpath,
         capture_output=True,
         text=True,
     )
     assert inner.returncode == 0, inner.stdout + inner.stderr
+    if skipped := re.search(r"^SKIPPED \S+ \S+ (.*)", inner.stdout, re.MULTILINE):
+        pytest.skip(skipped[1])
+    assert " passed" in inner.stdout, inner.stdout
     return False

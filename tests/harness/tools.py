@@ -8,3 +8,7 @@ def tool(name, program):
     if not (path := ROOT / ".tools" / name / "bin" / program).exists():
         pytest.skip(f"needs {name}; run `scripts/tools {name}`")
     return path
+
+
+def spark_home():
+    return next(tool("spark", "python").parents[1].glob("lib/*/site-packages/pyspark"))

@@ -115,7 +115,7 @@ async def _list(call: Call, listing: _Listing, only_full: bool) -> tuple[Sequenc
 
 def _job(entry: Entry, subject: Job | Node | QueuedResource, pool: str, fair: bool) -> Json:
     request, job = entry.request, subject if isinstance(subject, Job) else None
-    slots = job.spec.slots * job.spec.replicas if job else request.demand.slots
+    slots = job.spec.total_slots if job else request.demand.slots
     gangs = min(job.array.pending + job.array.running, request.parallelism) if job and job.array else 1
     return {
         "jobId": job_id(request.ref),

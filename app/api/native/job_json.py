@@ -3,13 +3,15 @@
 from app.api.google.wire import Json, optional_time, present
 from app.domain.arrays import ArrayJob
 from app.domain.errors import counted
-from app.domain.jobs import EndReason, Job
+from app.domain.jobs import EndReason, Job, JobSpec
 from app.domain.readings import Usage
+from app.domain.roles import RoleSpec
 from app.domain.tasks import NO_INDEX
 from app.domain.units import format_duration, format_size, format_time, rough_duration
 from app.scheduler.explain import Advice
 from app.services.job_views import JobView
 from app.services.jobs import TaskView
+from app.services.planning import PlannedRole
 
 
 def _usage_json(usage: Usage) -> Json | None:
@@ -58,14 +60,10 @@ def job_json(view: JobView) -> Json:
         pool=job.pool,
         command=spec.command,
         workingDirectory=spec.working_directory or None,
-        resources=present(
-            slots=spec.slots,
-            cpus=spec.millicpus / 1000 or None,
-            memory=format_size(spec.memory) if spec.memory else None,
-            model=spec.model or None,
-            filter=spec.filter or None,
-        ),
+        resources=_size_json(spec) | present(model=spec.model or None, filter=spec.filter or None),
         replicas=spec.replicas,
+        roles=[*map(_role_json, spec.roles)] or None,
+        launchPlan=view.plan and {"roles": [*map(_planned_role_json, view.plan)]},
         hosts=spec.hosts or None,
         node=spec.node or None,
         type=job.type,
@@ -88,6 +86,20 @@ def job_json(view: JobView) -> Json:
         startTime=optional_time(job.start_time),
         endTime=optional_time(job.end_time),
     )
+
+
+def _size_json(size: JobSpec | RoleSpec) -> Json:
+    memory = format_size(size.memory) if size.memory else None
+    return present(slots=size.slots, cpus=size.millicpus / 1000 or None, memory=memory)
+
+
+def _role_json(role: RoleSpec) -> Json:
+    return {"name": role.name, "replicas": role.replicas, "resources": _size_json(role), "deciders": role.deciders}
+
+
+def _planned_role_json(planned: PlannedRole) -> Json:
+    role, after, process = planned
+    return {**_role_json(role), "after": after, "command": process.command, "env": process.env}
 
 
 def _array_json(array: ArrayJob) -> Json:
@@ -123,7 +135,7 @@ def task_json(view: TaskView) -> Json:
         id=view.label,
         arrayIndex=None if task.array_index == NO_INDEX else task.array_index,
         input=view.input,
-        role=task.role,
+        role=view.role,
         rank=task.rank,
         attempt=task.attempt,
         host=task.allocation.host,

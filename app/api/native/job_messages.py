@@ -21,14 +21,13 @@ from app.api.google.wire import Message, RequestId, Time
 from app.domain.environment import DEVICE_VARIABLES, TASK_VARIABLES
 from app.domain.errors import quoted, suggestion
 from app.domain.filters import parse_filter
-from app.domain.jobs import MAX_PRIORITY, EndReason
+from app.domain.jobs import JOB_TYPES, MAX_PRIORITY, EndReason
 from app.domain.names import camel_case
 from app.domain.states import JobState, TaskState
 from app.domain.tasks import Stream
 from app.domain.validation import Duration, Integer, Number, Size, checked_keys
 from app.scheduler.explain import WaitReason
 
-_JOB_TYPES = "COMMAND EXPERIMENT EXTERNAL GENERIC CHECKPOINT_GC SHELL NOTEBOOK TENSORBOARD".split()  # noqa: SIM905
 _LONGEST_INPUT = 30_000
 _STOP_SIGNALS = [each.name for each in signal.Signals if each.name not in ("SIGSTOP", "SIGCONT")]
 
@@ -165,7 +164,7 @@ class JobSettings(Message):
     """Limits placement to these hosts."""
     node: Annotated[str, StringConstraints(max_length=512)] = ""
     """Runs one task on each worker of this node, on its devices."""
-    type: Annotated[str, _one_of(_JOB_TYPES, "TYPE_")] = Field("", json_schema_extra={"enum": ["", *_JOB_TYPES]})
+    type: Annotated[str, _one_of([*JOB_TYPES], "TYPE_")] = Field("", json_schema_extra={"enum": ["", *JOB_TYPES]})
     """Nothing waits for the end of a SHELL, NOTEBOOK or TENSORBOARD. The rest are labels."""
     priority: Priority = 0
     weight: Weight = 1
@@ -287,7 +286,30 @@ class Idle(Message):
     """When it will be stopped, if its pool reclaims idle work."""
 
 
+class JobRole(Message):
+    name: str
+    replicas: int
+    resources: Resources
+    deciders: int
+    """How many of its first tasks decide the outcome."""
+
+
+class PlannedRole(JobRole):
+    after: list[str]
+    command: list[str]
+    """This and `env` are its first task's, with made-up addresses."""
+    env: dict[str, str]
+
+
+class LaunchPlan(Message):
+    roles: list[PlannedRole]
+
+
 class Job(JobSettings):
+    roles: list[JobRole] | None = None
+    """A plugin's. `replicas` is their total."""
+    launch_plan: LaunchPlan | None = None
+    """Only with `validateOnly`."""
     name: str
     id: str
     account: str
@@ -317,7 +339,8 @@ class ListJobsResponse(Listed):
 
 class Task(Message):
     id: str
-    """Its rank; in an array, its element's index, or INDEX.RANK in an array of gangs. The same in every attempt."""
+    """Its rank, or ROLE-N in a plugin's gang; in an array, its element's index, or INDEX.ID in an array of gangs. The
+    same in every attempt."""
     role: str
     rank: int
     array_index: int | None = None
@@ -341,7 +364,7 @@ class ListTasksResponse(Listed):
 
 class LogPosition(Message):
     attempt: Attempt
-    task: Annotated[str, StringConstraints(max_length=24)]
+    task: Annotated[str, StringConstraints(max_length=96)]
     stream: Stream
     offset: Offset
 

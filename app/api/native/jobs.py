@@ -124,6 +124,7 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         command=body.command,
         working_directory=body.working_directory,
         slots=resources.slots,
+        slots_given="slots" in resources.model_fields_set,
         millicpus=round(resources.cpus * 1000),
         memory=resources.memory or 0,
         model=resources.model,

@@ -2,10 +2,12 @@
 
 import asyncio
 import dataclasses
+import errno
 import itertools
 import logging
 import math
 import os
+import socket
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
@@ -82,6 +84,15 @@ class LocalEngine:
     def check_user(self, name: str, may_be_root: bool) -> None:
         if self.separates_users:
             find_user(name, may_be_root)
+
+    def port_is_busy(self, host: str, port: int) -> bool:
+        try:
+            with socket.socket() as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind(("", port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+        return False
 
     def request_census(self) -> None:
         self._link.send({"op": "census"})
@@ -191,7 +202,8 @@ class LocalEngine:
 
     def _on_status(self, status: dict[str, Any]) -> None:
         """A program often crashes before its device's failure is noticed, and must not get the blame."""
-        if not (status.get("exit_code") and self._inventory.can_fail(status["devices"])):
+        # Its echoes wait with it, also those on no device, so that they cannot overtake it.
+        if not (status.get("exit_code") and (self._suspicious or self._inventory.can_fail(status["devices"]))):
             self._emit(self._report(status))
             return
         if status["id"] not in self._suspicious:
@@ -202,8 +214,8 @@ class LocalEngine:
         try:
             await self._look("stats")
         finally:
-            if status := self._suspicious.pop(task_id, None):
-                self._emit(self._report(status))
+            while task_id in self._suspicious:
+                self._emit(self._report(self._suspicious.pop(next(iter(self._suspicious)))))
 
     def _report(self, status: dict[str, Any]) -> TaskReport:
         task = self._running.by_id.get(status["id"])

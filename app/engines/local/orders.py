@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from app.domain.settings import Settings
-from app.engines.interface import Launch
+from app.engines.interface import Launch, Scratch
 from app.engines.local.files import TaskFiles
-from app.engines.local.supervisor.protocol import StartOrder, TaskUser
+from app.engines.local.supervisor.protocol import ScratchOrder, StartOrder, TaskUser
 from app.engines.local.users import others_can_reach
 
 # Corral's own Python comes last, so that `python` means something on a system that has only `python3`.
@@ -58,6 +58,9 @@ def start_order(
         env={**env, **launch.env},
         folders=[output, home] if home else [output],
         files=scripts,
+        scratch=_scratch_order(launch.scratch) if launch.scratch else None,
+        missing={**launch.missing},
+        echoes=[*launch.echoes],
         log_prefix=f"{files.logs(launch.owner)}/{launch.task_id}",
         log_limit=settings.limits.log_size,
         lasting=launch.lasting,
@@ -70,6 +73,10 @@ def start_order(
         host=launch.allocation.host,
         devices=list(launch.allocation.device_ids),
     )
+
+
+def _scratch_order(scratch: Scratch) -> ScratchOrder:
+    return ScratchOrder(path=scratch.path, files={**scratch.files}, shared_memory=[*scratch.shared_memory])
 
 
 def _task_user(user: pwd.struct_passwd, may_be_root: bool) -> TaskUser:

@@ -22,6 +22,12 @@ class TaskUser(TypedDict):
     groups: list[int]
 
 
+class ScratchOrder(TypedDict):
+    path: str
+    files: dict[str, str]
+    shared_memory: list[str]
+
+
 class StartOrder(TypedDict):
     id: int
     owner: str
@@ -34,6 +40,9 @@ class StartOrder(TypedDict):
     folders: list[str]
     """Created before the start, as are `files` (text by path)."""
     files: dict[str, str]
+    scratch: ScratchOrder | None
+    missing: dict[str, str]
+    echoes: list[str]
     log_prefix: str
     log_limit: int
     lasting: bool

@@ -12,9 +12,11 @@ from functools import partial
 
 from app.engines.local.supervisor import tracking
 from app.engines.local.supervisor.journal import Entry, Journal
+from app.engines.local.supervisor.last_words import LastWords
 from app.engines.local.supervisor.logs import TaskLog
 from app.engines.local.supervisor.memory import KernelKills, memory_beyond
 from app.engines.local.supervisor.protocol import StartOrder, Status, boot_id
+from app.engines.local.supervisor.scratch import Litter, make_scratch, start_sweeper
 from app.engines.local.supervisor.spawning import CannotStart, prepare_files, spawn
 from app.engines.local.supervisor.tracking import Tracker, Tree
 
@@ -37,6 +39,9 @@ class Task:
         self.pipes: dict[str, int] = {}
         self.log: TaskLog | None = None
         self.stop_file = ""
+        self.last_words: LastWords | None = None
+        self.litter: Litter | None = None
+        self.sweeper: int | None = None
         self.began = time.monotonic()
         self.limit_time: float | None = None
         self.kill_time: float | None = None
@@ -52,6 +57,7 @@ class Tasks:
         self._boot_id = boot_id()
         self._live: dict[int, Task] = {}
         self._by_pid: dict[int, Task] = {}
+        self._by_sweeper: dict[int, Task] = {}
         self._timed: set[Task] = set()
         self._memory_limits: dict[Task, int] = {}
         self._next_memory_check = 0.0
@@ -80,6 +86,10 @@ class Tasks:
         task.log = TaskLog(order["log_prefix"], order["log_limit"])
         try:
             prepare_files(order)
+            if scratch := order["scratch"]:
+                make_scratch(scratch, order["user"])
+                task.litter = Litter(scratch["path"], scratch["shared_memory"], order["user"], time.time())
+                task.last_words = LastWords(order["missing"], order["echoes"])
             # Written first, so that a later supervisor never starts it a second time.
             self._journal.write(self._entry(task))
         except (CannotStart, OSError) as error:
@@ -132,10 +142,14 @@ class Tasks:
                     task.process = task.limit_time = None
                     task.status.update({"exit_code": code if code >= 0 else 128 - code, "exit_time": _now()})
                     self._blame_the_kernel(task)
+                    self._hear_last_words(task)
                     exited.append(task)
+                elif task := self._by_sweeper.pop(result[0], None):
+                    task.litter = task.sweeper = None
+                    self._end(task)
         # Whatever a task leaves behind becomes our child, so with no stray child there is nothing to search for.
         children = tracking.children(os.getpid()) if exited else None
-        no_strays = children is not None and all(child in self._by_pid for child in children)
+        no_strays = children is not None and all(each in self._by_pid or each in self._by_sweeper for each in children)
         for task in exited:
             if task.lasting and task.kill_time is None:
                 self._publish(task)
@@ -206,6 +220,7 @@ class Tasks:
         same_boot = entry["boot_id"] == self._boot_id
         task = self._live[entry["id"]] = Task(status, Tree(*entry["tree"]) if same_boot and entry["tree"] else None)
         task.lasting = entry["lasting"]
+        task.litter = Litter(*entry["litter"]) if entry.get("litter") else None
         if same_boot and entry.get("parked"):
             self._publish(task)
             return
@@ -218,6 +233,11 @@ class Tasks:
         unexplained = task.status["exit_code"] == _KILLED and task.kill_time is None
         if unexplained and self._kernel_kills.any_lately():
             self._out_of_memory(task, "the kernel killed it, being short of memory")
+
+    def _hear_last_words(self, task: Task) -> None:
+        if task.last_words and task.status["exit_code"] and task.kill_time is None and "fault" not in task.status:
+            self._drain(task, "stderr")
+            task.status.update(task.last_words.explanation())
 
     def _out_of_memory(self, task: Task, message: str) -> None:
         if task.kill_time is None:
@@ -240,6 +260,8 @@ class Tasks:
             self._end(task)
 
     def _begin_stop(self, task: Task, grace_period: float, reason: str = "") -> None:
+        if task.sweeper:
+            return
         first = task.kill_time is None
         if first and reason and task.stop_file:
             with contextlib.suppress(OSError):
@@ -259,8 +281,12 @@ class Tasks:
             self._end(task)
 
     def _end(self, task: Task) -> None:
-        for stream, pipe in list(task.pipes.items()):
-            self._pump(task, stream, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+        self._timed.discard(task)
+        self._memory_limits.pop(task, None)
+        if task.litter and self._begin_sweep(task, task.litter):
+            return
+        for stream in list(task.pipes):
+            self._drain(task, stream)
             self._close_pipe(task, stream)
         if task.log:
             task.log.close()
@@ -269,10 +295,26 @@ class Tasks:
                 os.unlink(task.stop_file)
         task.status["end_time"] = _now()
         del self._live[task.status["id"]]
-        self._timed.discard(task)
-        self._memory_limits.pop(task, None)
         self._publish(task)
         tracking.remove_cgroup(task.tree and task.tree.cgroup)
+
+    def _begin_sweep(self, task: Task, litter: Litter) -> bool:
+        # In a tree of its own, or it would be born into the next task's cgroup.
+        cgroup = task.tree and task.tree.cgroup
+        tracking.remove_cgroup(cgroup)
+        task.tree = self._tracker.new_tree(bool(cgroup), None)
+        try:
+            with self._tracker.inside(task.tree):
+                task.sweeper = start_sweeper(litter)
+        except OSError:
+            return False
+        self._by_sweeper[task.sweeper] = task
+        self._publish(task)
+        return True
+
+    def _drain(self, task: Task, stream: str) -> None:
+        if stream in task.pipes:
+            self._pump(task, stream, fcntl.fcntl(task.pipes[stream], fcntl.F_GETPIPE_SZ))
 
     def _pump(self, task: Task, stream: str, most: int = 2**16) -> None:
         if stream not in task.pipes:
@@ -280,6 +322,8 @@ class Tasks:
         with contextlib.suppress(BlockingIOError):
             if data := os.read(task.pipes[stream], most):
                 self._write_log(task, stream, data)
+                if task.last_words and stream == "stderr":
+                    task.last_words.hear(data)
             else:
                 self._close_pipe(task, stream)
 
@@ -301,6 +345,7 @@ class Tasks:
             "boot_id": self._boot_id,
             "tree": task.tree,
             "lasting": task.lasting,
+            "litter": task.litter,
         }
 
     def _publish(self, task: Task) -> None:

@@ -1,0 +1,87 @@
+"""The options of `run` and `submit` that choose a plugin."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+
+from app.cli.client import CommandError, Json
+from app.cli.options import Options
+from app.domain.names import unique_keys
+
+_FRAMEWORKS: dict[str, tuple[str, Callable[[int], Json]]] = {
+    "pytorch": ("ranks in all", lambda count: {"workers": count - 1}),
+    "tensorflow": ("workers", lambda count: {"workers": count}),
+    "jax": ("processes", lambda count: {"workers": count}),
+    "mpi": ("workers, each with a rank for each of its slots", lambda count: {"numWorkers": count}),
+    "dask": ("workers", lambda count: {"workers": {"numberOfWorkers": count}}),
+    "ray": ("workers", lambda count: {"rayCluster": {"workerGroupSpec": [{"groupName": "worker", "replicas": count}]}}),
+    "spark": ("executors", lambda count: {"sparkConf": {"spark.executor.instances": str(count)}}),
+}
+_APPLICATIONS = {".py": "PYTHON", ".jar": "JAVA", ".r": "R"}
+
+
+def add_plugin_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("frameworks and queries")
+    add = group.add_mutually_exclusive_group().add_argument
+    for name, (meaning, _) in _FRAMEWORKS.items():
+        add(f"--{name}", type=_count, metavar="N", help=f"with N {meaning}")
+    add("--presto", "--trino", metavar="SQL", help="run this query in place of a command")
+    add("--hive", metavar="SQL", help="the same, on HiveServer2")
+    add("--plugin", metavar="TYPE", help="any plugin")
+    group.add_argument("--custom", type=_object, metavar="JSON", help="the plugin's message, or more fields for it")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < len(text.lstrip("0")) < 10):
+        raise argparse.ArgumentTypeError(f"{text!r} should be a whole number from 1")
+    return int(text)
+
+
+def _object(text: str) -> Json:
+    try:
+        value = json.loads(text, object_pairs_hook=unique_keys)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("""should be an object, such as '{"workers": 2}'""")
+    return value
+
+
+def apply_plugin_options(options: Options, body: Json) -> None:
+    if chosen := _chosen(options, body):
+        before = body.get("plugin")
+        same = isinstance(before, dict) and before.get("type") == chosen["type"]
+        body["plugin"] = _merged(before, chosen) if same else chosen
+    if options.custom is not None:
+        if "plugin" not in body:
+            raise CommandError("--custom needs a plugin; add --plugin TYPE")
+        body["plugin"] = _merged(body["plugin"], {"custom": options.custom})
+
+
+def _chosen(options: Options, body: Json) -> Json | None:
+    for name, (_, message) in _FRAMEWORKS.items():
+        if count := getattr(options, name):
+            return {"type": name, "custom": message(count) | (_main_file(body) if name == "spark" else {})}
+    if options.presto is not None:
+        return {"type": "presto", "custom": {"statement": options.presto}}
+    if options.hive is not None:
+        return {"type": "hive", "custom": {"query": {"query": options.hive}}}
+    return None if options.plugin is None else {"type": options.plugin}
+
+
+def _main_file(body: Json) -> Json:
+    """Takes it off the command, if that starts with one."""
+    words = body.get("command")
+    if not (
+        isinstance(words, list) and words and (kind := _APPLICATIONS.get(os.path.splitext(str(words[0]))[1].lower()))
+    ):
+        return {}
+    body["command"] = words[1:] or None
+    return {"applicationType": kind, "mainApplicationFile": words[0]}
+
+
+def _merged(base: object, over: object) -> object:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+    return over

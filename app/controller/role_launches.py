@@ -1,0 +1,73 @@
+"""Gives the tasks of a plugin's gang what their roles run."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from importlib import resources
+
+from app.domain.errors import FailedPrecondition
+from app.domain.hosts import Host
+from app.domain.jobs import Job
+from app.domain.roles import seats_of
+from app.domain.tasks import Task
+from app.engines.interface import Launch, Scratch
+from app.plugins.registry import Plugins, blaming, roles_of
+from app.plugins.seating import gang_of, process_of
+from app.plugins.support import RUNNER_FOLDER
+from app.vault import Vault
+from corral.plugins import Seat
+
+_RUNNER_MAIN = 'import importlib, sys\nimportlib.import_module("corral_runners." + sys.argv.pop(1)).main()\n'
+
+
+@dataclasses.dataclass(frozen=True)
+class RoleLauncher:
+    plugins: Plugins
+    vault: Vault
+    scratch: str
+
+    def launches(
+        self, job: Job, tasks: Sequence[Task], hosts: Mapping[str, Host], plain: Sequence[Launch]
+    ) -> list[Launch]:
+        """`tasks` is the whole gang by rank, and `plain` what some of them would run with no plugin."""
+        assert job.plugin is not None
+        plan, places = self.plugins.plan(job.plugin, job.spec, job.account), list(seats_of(job.spec.roles))
+        if roles_of(plan) != job.spec.roles:
+            raise FailedPrecondition("its plugin now plans other roles than it did; submit it again")
+        seats = [self._seat(task, role.name, index, hosts) for task, (role, index) in zip(tasks, places, strict=True)]
+        gang, launches = gang_of(seats, self.vault.derived(f"gang {tasks[0].id}")), []
+        for launch in plain:
+            seat = seats[launch.rank]
+            with blaming(job.plugin.type):
+                process = process_of(plan, seat, gang, job.spec.argv)
+            runs_runner = any(path.startswith(f"{RUNNER_FOLDER}/") for path in process.files)
+            files = {**process.files, **(_runner_files() if runs_runner else {})}
+            own = {"CORRAL_ROLE": seat.role, "CORRAL_ROLE_INDEX": str(seat.index), "CORRAL_SCRATCH_DIR": seat.scratch}
+            launches.append(
+                dataclasses.replace(
+                    launch,
+                    argv=process.command,
+                    env={**process.env, **launch.env, **own},
+                    memory_limit=places[launch.rank][0].memory,
+                    scratch=Scratch(seat.scratch, files, plan.shared_memory),
+                    missing=plan.missing,
+                    echoes=plan.echoes,
+                )
+            )
+        return launches
+
+    def _seat(self, task: Task, role: str, index: int, hosts: Mapping[str, Host]) -> Seat:
+        host, devices = hosts.get(task.allocation.host), task.allocation.device_ids
+        place = host.position(devices[0]) if host and devices else None
+        # Short, since Ray puts sockets far down in it; and secret, so that nobody can make it first.
+        scratch = f"{self.scratch}/corral-{self.vault.derived(f'scratch {task.id}')[:12]}"
+        kind = place[0].device_type if place else ""
+        return Seat(role, index, task.rank, task.address, task.allocation.port or 0, kind, scratch)
+
+
+@functools.cache
+def _runner_files() -> dict[str, str]:
+    """Sent with the task, since its user or its host may not be able to reach Corral's installation."""
+    sources = (each for each in resources.files("app.runners").iterdir() if each.name.endswith(".py"))
+    files = {f"{RUNNER_FOLDER}/corral_runners/{each.name}": each.read_text("utf-8") for each in sources}
+    return {**files, f"{RUNNER_FOLDER}/__main__.py": _RUNNER_MAIN}

@@ -1,0 +1,80 @@
+"""PyTorch: a master and `workers` more ranks, with the variables for `init_process_group` and for torchrun."""
+
+from functools import partial
+
+from app.plugins.flyte import Count, Recorded, Replicas, ReplicasOrCount, RunPolicy, count_of
+from app.plugins.messages import PluginMessage, read
+from app.plugins.support import LOST_PEER, address_of, not_installed, on_loopback, required_command
+from corral.plugins import BadSpec, Gang, LaunchPlan, Process, Request, Role, Seat
+
+
+class Elastic(PluginMessage):
+    rdzv_backend: str = ""
+    nproc_per_node: Count = 0
+    max_restarts: Count = 0
+    min_replicas: Count = 0
+    max_replicas: Count = 0
+    rdzv_configs: Recorded = None
+
+
+class PyTorchJob(PluginMessage):
+    workers: Count = 0
+    worker_replicas: ReplicasOrCount = Replicas()
+    master_replicas: ReplicasOrCount = Replicas()
+    run_policy: RunPolicy = RunPolicy()
+    elastic_config: Elastic | None = None
+
+
+def plan(request: Request) -> LaunchPlan:
+    (job, warnings), command = read(PyTorchJob, request.custom), required_command(request)
+    elastic = job.elastic_config if job.elastic_config != Elastic() else None
+    workers = count_of(job.workers, job.worker_replicas, "workers")
+    if job.master_replicas.spec.replicas > 1:
+        raise BadSpec("should be 1; the other ranks are workers", "plugin.custom.masterReplicas.replicas")
+    if elastic:
+        # An elastic job has no master, and runs at one size.
+        workers = workers or elastic.max_replicas or 1
+        if not elastic.min_replicas <= workers <= (elastic.max_replicas or workers):
+            raise BadSpec(f"should allow the job's {workers} workers", "plugin.custom.elasticConfig")
+
+    def process(slots: int, seat: Seat, gang: Gang) -> Process:
+        master, size = next(iter(gang.roles.values()))[0], workers + (not elastic)
+        env = {
+            "MASTER_ADDR": master.address,
+            "MASTER_PORT": master.port,
+            "RANK": seat.rank,
+            "WORLD_SIZE": size,
+            # A task sees only its own devices.
+            "LOCAL_RANK": 0,
+            "LOCAL_WORLD_SIZE": 1,
+            "PET_MASTER_ADDR": master.address,
+            "PET_MASTER_PORT": master.port,
+            "PET_NNODES": size,
+            "PET_NODE_RANK": seat.rank,
+            "PET_NPROC_PER_NODE": (elastic and elastic.nproc_per_node) or slots or 1,
+        }
+        if on_loopback(seat):
+            env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        if elastic:
+            env |= {
+                "PET_RDZV_BACKEND": elastic.rdzv_backend or "c10d",
+                "PET_RDZV_ENDPOINT": address_of(master),
+                "PET_RDZV_CONF": f"is_host={int(seat.rank == 0)}",
+                "PET_LOCAL_ADDR": seat.address,
+                "PET_MAX_RESTARTS": elastic.max_restarts,
+            }
+        return Process(command, {name: str(value) for name, value in env.items()})
+
+    def role(name: str, count: int, given: Replicas) -> Role:
+        resources = given.spec.resources.over(request.resources)
+        return Role(name, count, partial(process, resources.slots), resources, image=given.spec.image)
+
+    return job.run_policy.applied(
+        LaunchPlan(
+            [role("master", int(not elastic), job.master_replicas), role("worker", workers, job.worker_replicas)],
+            warnings=warnings,
+            missing=not_installed("torch", "torch"),
+            echoes=[*LOST_PEER, "remote process exited", "Failed to recv, got 0 bytes"],
+            shared_memory=["nccl-*", "sem.mp-*"],
+        )
+    )

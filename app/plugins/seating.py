@@ -1,0 +1,47 @@
+"""What each task of a plan runs, once the gang has been placed."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+
+from app.domain.roles import seats_of
+from app.domain.validation import check_text
+from app.plugins.registry import roles_of
+from app.plugins.support import python_of, run_runner
+from corral.plugins import Gang, LaunchPlan, Process, Seat
+
+
+def gang_of(seats: Iterable[Seat], key: str) -> Gang:
+    roles: dict[str, list[Seat]] = {}
+    for seat in seats:
+        roles.setdefault(seat.role, []).append(seat)
+    return Gang(roles, key)
+
+
+def process_of(plan: LaunchPlan, seat: Seat, gang: Gang, job_command: Sequence[str]) -> Process:
+    role = next(role for role in plan.roles if role.name == seat.role)
+    process = role.process(seat, gang)
+    _check(process)
+    if addresses := [[each.address, each.port] for name in role.after for each in gang.roles.get(name, ())]:
+        settings = {"addresses": addresses, "command": process.command}
+        waiting = run_runner(seat, python_of(job_command), "wait", settings, process.env)
+        return dataclasses.replace(waiting, files={**process.files, **waiting.files})
+    return process
+
+
+def examples_of(plan: LaunchPlan) -> dict[str, Process]:
+    """The first task of each role, at made-up addresses and with no real key."""
+    seats = [
+        Seat(role.name, index, rank, f"host-{rank}", 20000 + rank, "gpu" * bool(role.slots), "/scratch")
+        for rank, (role, index) in enumerate(seats_of(roles_of(plan)))
+    ]
+    gang = gang_of(seats, "0" * 64)
+    return {role.name: role.process(gang.roles[role.name][0], gang) for role in plan.roles if role.replicas}
+
+
+def _check(process: Process) -> None:
+    texts = (*process.command, *process.env, *process.env.values(), *process.files.values())
+    if isinstance(process.command, str) or not process.command or any(map(check_text, texts)):
+        raise ValueError("a process needs a list of words, and text for its variables and files")
+    if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", path) for path in process.files):
+        raise ValueError("a file's path should be relative and plain")

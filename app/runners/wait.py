@@ -1,0 +1,12 @@
+"""Starts a role's command once the roles before it accept connections."""
+
+from __future__ import annotations
+
+from .support import become, connect, settings_of
+
+
+def main() -> None:
+    settings = settings_of("wait")
+    for address, port in settings["addresses"]:
+        connect(address, port).close()
+    become(settings["command"])
