@@ -49,6 +49,21 @@ def latency(server, folder):
     yield Figure("Submit to process start", ours, "ms", bare, at_most=20)
 
 
+def gang_start(server, folder):
+    client, ours, bare = Client(server), [], []
+    for _ in range(30):
+        stamps, asked = Stamps(folder), time.time()
+        job = client.submit(stamps.command, plugin={"type": "pytorch", "custom": {"workers": 3}})
+        time.sleep(0.06)
+        client.wait(job)
+        ours.append(stamps.seconds(4)[-1] - asked)
+        stamps, asked = Stamps(folder), time.time()
+        for process in [subprocess.Popen(stamps.command) for _ in range(4)]:
+            process.wait()
+        bare.append(stamps.seconds(4)[-1] - asked)
+    yield Figure("Submit to the last of four PyTorch ranks' start", median_ms(ours), "ms", median_ms(bare), at_most=50)
+
+
 def _xargs_rate(folder, count):
     command = ["xargs", f"-P{SLOTS}", "-n1", *Stamps(folder).command]
     return count / timed(lambda: subprocess.run(command, input=b"x\n" * count, check=True))
@@ -174,6 +189,7 @@ WORKLOADS = {
         sampling,
         latency,
         handover,
+        gang_start,
         node_ready,
         throughput,
         arrays,

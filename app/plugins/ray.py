@@ -159,7 +159,7 @@ def _options(seat: Seat, resources: Resources | None) -> dict[str, str]:
     if size.memory:
         options["memory"] = max(size.memory - store, 1)
     if seat.role == "head":
-        options |= {"include-dashboard": "false", "dashboard-port": 0, "ray-client-server-port": 0}
+        options |= {"include-dashboard": "false", "dashboard-port": 0}
     else:
         options["labels"] = f"ray.io/node-group={seat.role}"
     return {name: str(value) for name, value in options.items()}

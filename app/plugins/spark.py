@@ -85,6 +85,9 @@ def _standalone(request: Request, job: SparkJob, warnings: list[str]) -> LaunchP
             "r": job.application_type == "R",
         }
         env = {"SPARK_LOCAL_IP": seat.address, "SPARK_LOCAL_DIRS": f"{seat.scratch}/local"}
+        if job.executor_path:
+            # A driver that is not started by spark-submit reads only this.
+            env["PYSPARK_PYTHON"] = job.executor_path
         return run_runner(seat, python, "spark", settings, env)
 
     roles = [

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import logging
 import os
 import sys
 import time
 import urllib.parse
-from typing import Any, Iterator
+from typing import Any
 
 from .remote import Stopped, Stops
 from .rows import write_rows
@@ -91,15 +92,11 @@ class _Session:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"it took longer than its timeoutSec of {query['timeout']}")
 
-        def rows() -> Iterator[Any]:
-            while True:
-                check_time()
-                # A call that is cut short would leave the connection unfit for cancelling.
-                with self._stops.deferred():
-                    batch = cursor.fetchmany(_BATCH)
-                if not batch:
-                    return
-                yield from batch
+        def fetch() -> Any:
+            check_time()
+            # A call that is cut short would leave the connection unfit for cancelling.
+            with self._stops.deferred():
+                return cursor.fetchmany(_BATCH)
 
         for statement in query["statements"]:
             with self._stops.deferred():
@@ -112,7 +109,13 @@ class _Session:
             # The one way to have it raise the statement's error.
             cursor._wait_to_finish()
         if cursor.has_result_set:
-            write_rows(query["output"], [column[0] for column in cursor.description], rows())
+            try:
+                first = fetch()
+            except IndexError:
+                # For a statement with no result, Spark describes a column and then sends none.
+                return
+            rows = itertools.chain(first, itertools.chain.from_iterable(iter(fetch, [])))
+            write_rows(query["output"], [column[0] for column in cursor.description], rows)
 
     def _is_executing(self) -> bool:
         with self._stops.deferred():

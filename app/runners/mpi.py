@@ -142,6 +142,9 @@ def _open_mpi_variables(agent: str, hosts: Sequence[str], slots: int, loopback: 
     env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     for (old, new), value in settings.items():
         env.update({f"OMPI_MCA_{old}": value, f"PRTE_MCA_{new}": value})
+    if len(hosts) > 1:
+        # In version 5 it hangs where two of those hosts are one machine.
+        env["OMPI_MCA_coll"] = "^han"
     if loopback:
         # The daemons of version 5 refuse loopback, so they are left to choose.
         env.update(OMPI_MCA_btl_tcp_if_include="lo", OMPI_MCA_oob_tcp_if_include="lo")

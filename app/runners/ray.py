@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import site
+import socket
 import subprocess
 import sys
 from typing import Any
@@ -51,7 +52,8 @@ def _head(settings: dict[str, Any], address: str, port: int) -> None:
     # Without this file the head asks the clouds' metadata addresses where it runs, even with usage reports off.
     home = os.path.dirname(write_file(f"{SCRATCH}/home/ray_bootstrap_config.yaml", "{}"))
     own = {**os.environ, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
-    head = subprocess.Popen([*_START, "--head", f"--port={port}", *settings["options"]], env=own, stdout=sys.stderr)
+    options = ["--head", f"--port={port}", *_client_port(), *settings["options"]]
+    head = subprocess.Popen([*_START, *options], env=own, stdout=sys.stderr)
     stopping: list[int] = []
     on_stop(stopping.append)
 
@@ -71,6 +73,14 @@ def _head(settings: dict[str, Any], address: str, port: int) -> None:
     if run([sys.executable, "-c", _AWAIT_NODES, str(settings["nodes"])], {}) or stopping:
         fail("the Ray cluster did not come up; see the tasks' logs", 128 + stopping[0] if stopping else 1)
     os._exit(run(settings["command"], _driver_variables(settings)))
+
+
+def _client_port() -> list[str]:
+    """With grpc installed every head would take port 10001, and Ray lets the kernel choose no other."""
+    if importlib.util.find_spec("grpc") is None:
+        return []
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return [f"--ray-client-server-port={probe.getsockname()[1]}"]
 
 
 def _driver_variables(settings: dict[str, Any]) -> dict[str, str]:

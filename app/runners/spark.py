@@ -12,6 +12,16 @@ import sys
 from .support import SCRATCH, become, cannot_start, settings_of, write_file
 
 _DEFAULTS = "spark-defaults.conf"
+# At Spark's default level the job's own output would drown.
+_QUIET_LOGGING = """
+rootLogger.level = warn
+rootLogger.appenderRef.console.ref = console
+appender.console.type = Console
+appender.console.name = console
+appender.console.target = SYSTEM_ERR
+appender.console.layout.type = PatternLayout
+appender.console.layout.pattern = %d{HH:mm:ss} %p %c{1}: %m%n%ex
+"""
 
 
 def main() -> None:
@@ -44,6 +54,8 @@ def _configuration(home: str, conf: dict[str, str]) -> str:
     if os.path.exists(f"{own}/{_DEFAULTS}"):
         with open(f"{own}/{_DEFAULTS}", encoding="utf-8", errors="replace") as file:
             before = file.read() + "\n\n"
+    if not os.path.lexists(logging := f"{folder}/log4j2.properties"):
+        write_file(logging, _QUIET_LOGGING)
     lines = (f"{_escaped(key)}={_escaped(value)}\n" for key, value in conf.items())
     write_file(f"{folder}/{_DEFAULTS}", before + "".join(lines))
     return folder

@@ -126,3 +126,20 @@ def test_links_lead_the_server_nowhere(team, open_folder):
         0,
         0,
     )
+
+
+def test_a_scratch_folder_is_its_users_alone_and_is_swept_with_that_users_rights(team, open_folder):
+    (kept := open_folder / "kept").mkdir()
+    (kept / "file").touch()
+    command = (
+        f"cd $CORRAL_SCRATCH_DIR; touch own; pwd; ln -s {kept} link; ln -s {kept} /dev/shm/${{PWD##*/}}; exec sleep 600"
+    )
+    job = team.ann.submit(command, plugin={"type": "pytorch"})
+    scratch = Path(eventually(lambda: team.ann.logs(job).strip()))
+    link = Path("/dev/shm", scratch.name)
+    eventually(link.is_symlink)
+    assert readable(team.bob, [scratch, scratch / "own"]) == []
+    assert readable(team.ann, [scratch / "own"]) == [str(scratch / "own")]
+    team.ann.wait(team.ann.act(job, "cancel"))
+    link.unlink()
+    assert (scratch.exists(), os.listdir(kept)) == (False, ["file"])

@@ -35,7 +35,7 @@ def mpi(request, lab):
 def test_ranks_run_on_their_workers_devices_in_two_jobs_at_once(mpi, lab):
     lab.start()
     jobs = [lab.submit("mpi", TWO_BY_TWO, "python", "mpi_pi.py", env=mpi) for _ in range(2)]
-    own_line = "mpiexec -n 4" if mpi["KIND"] == "mpich" else FLYTEKIT_LINE
+    own_line = FLYTEKIT_LINE if mpi["KIND"] == "openmpi4" else "mpiexec -n 4"
     jobs.append(lab.submit("mpi", TWO_BY_TWO, *own_line.split(), "python", "mpi_pi.py", env=mpi))
     for job in jobs[:2]:
         lines, workers = lab.lines(job), [task for task in lab.api.tasks(job) if task["role"] == "worker"]

@@ -28,8 +28,9 @@ sys.exit(3)
 """
 
 
-def test_groups_parameters_and_a_runtime_env_beside_another_cluster(lab):
-    python = tool("ray", "python")
+@pytest.mark.parametrize("installation", ["ray", "ray-default"])
+def test_groups_parameters_and_a_runtime_env_beside_another_cluster(lab, installation):
+    python = tool(installation, "python")
     lab.start()
     (shipped := lab.folder / "shipped").mkdir()
     (shipped / "shipped.py").write_text("WORD = 'shipped'")

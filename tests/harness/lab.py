@@ -12,7 +12,7 @@ from tests.harness.server import ROOT
 from tests.harness.waiting import eventually, is_running
 
 EXAMPLES = ROOT / "examples/frameworks"
-PATIENCE = 400
+PATIENCE = 240
 
 
 def free_port():

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.domain.hosts import Shape
 from app.scheduler.shortage import why_impossible
 from tests.harness.world import HOUR, World
 
@@ -24,15 +25,21 @@ ASKS = st.fixed_dictionaries(
         "ports": st.booleans(),
     }
 )
-EVENTS = st.one_of(ASKS, ASKS, st.integers(0, 99), st.sampled_from(["one victim ends", "a day passes", "rest"]))
+ROLES = st.builds(
+    lambda ask, sizes: {**ask, "parts": [Shape("local", 1 + slots % 2, slots, joined=True) for slots in sizes]},
+    ASKS,
+    st.sampled_from([(0, 1), (2, 0), (1, 2, 0), (4, 1)]),
+)
+EVENTS = st.one_of(ASKS, ASKS, ROLES, st.integers(0, 99), st.sampled_from(["one victim ends", "a day passes", "rest"]))
 
 
 def check(world):
     world.step()
     cluster = world.cluster
     for start in world.plan.starts:
-        shape = start.request.demand.parts[0]
-        assert [len(each.device_ids) for each in start.allocations] == [shape.slots] * shape.replicas
+        wanted = [part.slots for part in start.request.demand.parts for _ in range(part.replicas)]
+        assert [len(each.device_ids) for each in start.allocations] == wanted
+        assert len({each.host.rpartition("-")[0] for each in start.allocations if each.device_ids}) <= 1
     for victim, preemptor in world.plan.preemptions:
         assert victim.request.preemptible
         assert any(each.firm and each.request.ref == preemptor.ref for each in world.plan.reservations)

@@ -154,3 +154,22 @@ def test_the_parts_of_a_request_start_together_each_within_its_own_slice():
     assert world.step() == ["two nodes"]
     assert [host for host, _ in world.places("two nodes")] == [0, 1, 2, 3]
     assert len(world.cluster.taken_ports) == 4
+
+
+def test_a_jobs_parts_share_one_model_and_its_helpers_their_host():
+    parts = [Shape("local", slots=slots, joined=True) for slots in (0, 1, 2)]
+    world = World("a100-2", "h100-4")
+    world.ask("roles", parts=parts)
+    world.step()
+    assert {each.host for each in world.plan.starts[0].allocations} == {"sim-h100-4-0"}
+
+
+def test_victims_are_stopped_only_where_all_of_a_jobs_parts_fit():
+    world = World("a100-2", "h100-4")
+    world.run("large", 4, preemptible=True)
+    world.run("small", 2, preemptible=True)
+    world.ask("roles", priority=1, parts=[Shape("local", slots=slots, joined=True) for slots in (0, 1, 2)])
+    world.step()
+    assert world.victims == ["large"]
+    world.finish_stopping()
+    assert world.step() == ["roles"]
