@@ -80,7 +80,7 @@ class _Session:
             retries=1,
             **({"verify_cert": True} if url.scheme in ("hives", "https") else {}),
         )
-        self._cursor = connection.cursor(user, {"hive.query.tag": ",".join(tags)} if tags else None)
+        self._cursor = connection.cursor(user, {"set:hiveconf:hive.query.tag": ",".join(tags)} if tags else None)
 
     def run(self, query: dict[str, Any]) -> None:
         """The last statement's rows are the result."""
