@@ -1,6 +1,7 @@
 """The data folder: where things are in it, and the lock that keeps it to one server."""
 
 import fcntl
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,15 @@ class DataFolder:
         """The path of that server's certificate, which its own machine's commands trust."""
         return self.path / "certificate"
 
+    @property
+    def uploads(self) -> Path:
+        return self.path / "uploads"
+
+    def upload(self, name: str) -> Path:
+        """Of `projects/P/uploads/DIGEST`."""
+        _, project, _, digest = name.split("/")
+        return self.uploads / f"{project}.{digest}"
+
     def current_token(self) -> str | None:
         try:
             return read_line(self.token)
@@ -89,7 +99,11 @@ def write_line(path: Path, line: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
@@ -98,3 +112,12 @@ def write_line(path: Path, line: str) -> None:
 
 def new_token() -> str:
     return f"corral-{os.urandom(24).hex()}"
+
+
+def machine_id() -> str | None:
+    """The same for two processes that can be taken to see the same files, and for no others."""
+    try:
+        boot, root = Path("/proc/sys/kernel/random/boot_id").read_text(), os.stat("/")
+    except OSError:
+        return None
+    return hashlib.sha256(f"{boot} {root.st_dev} {root.st_ino}".encode()).hexdigest()[:16]

@@ -92,11 +92,15 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
 
             vault = Vault.open(folder.key)
             engine = LocalEngine(folder.path, options.simulations, settings)
-            controller = Controller(database, engine, Launcher(settings, vault, plugins, url, engine.separates_users))
+            controller = Controller(
+                database,
+                engine,
+                Launcher(settings, vault, plugins, url, engine.separates_users, engine.runs_containers),
+            )
             telemetry = Telemetry(engine, controller.memory, settings)
             watchdog = Watchdog(database, engine, controller.memory, telemetry, settings)
             services = Services(
-                database, engine, controller.memory, telemetry, vault, settings, plugins, folder.current_token
+                database, engine, controller.memory, telemetry, vault, settings, plugins, folder, options.url
             )
             await services.accounts.install_folder_token(_admin_token(folder))
             write_line(folder.url, url)
@@ -109,7 +113,12 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
         for name in settings.pools.keys() - pools:
             log.warning("The configuration names the pool %r, which has no hosts; pools: %s", name, listed(pools))
         cleanup.push_async_callback(watchdog.store_usage)
-        for loop in (controller.run(), watchdog.run(), Janitor(database, engine).run()):
+        for loop in (
+            controller.run(),
+            watchdog.run(),
+            Janitor(database, engine).run(),
+            services.uploads.sweep_for_ever(),
+        ):
             cleanup.callback(asyncio.create_task(loop).cancel)
         hosts = [host for pool in pools for host in services.fleet.hosts_in(pool)]
         await _HttpServer(services, options, lambda: announce(Serving(url, database.description, hosts))).serve(

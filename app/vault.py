@@ -1,5 +1,6 @@
 """Everything done with the installation's key: sealing jobs' private variables and signing tasks' tokens."""
 
+import dataclasses
 import hmac
 import json
 import os
@@ -32,10 +33,10 @@ class Vault:
         return cls(bytes.fromhex(key))
 
     def seal(self, private: PrivateEnv) -> bytes | None:
-        if not (private.secrets or private.inherited):
+        if private == PrivateEnv():
             return None
         nonce = os.urandom(_NONCE_SIZE)
-        plain = json.dumps({"secrets": private.secrets, "inherited": private.inherited}).encode()
+        plain = json.dumps(dataclasses.asdict(private)).encode()
         return _FORMAT + nonce + self._cipher.encrypt(nonce, plain, _FORMAT)
 
     def unseal(self, sealed: bytes | None) -> PrivateEnv:

@@ -15,6 +15,7 @@ from app.store.drivers import choose_driver
 from benchmarks.rig import JOBS, SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
 from benchmarks.sampling import sampling
 from benchmarks.scheduling import scheduler_pass
+from benchmarks.transfers import transfers
 
 
 def idle(server, folder):
@@ -195,6 +196,7 @@ WORKLOADS = {
         arrays,
         estimates,
         token_check,
+        transfers,
         long_queue,
         scheduler_pass,
     )

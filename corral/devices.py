@@ -66,6 +66,8 @@ class Reservation:
     envs: Mapping[str, str] = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
     devices: Sequence[DeviceSpec] = ()
+    container_envs: Mapping[str, str] = field(default_factory=dict)
+    """In place of some of `envs`, where the task sees no other devices than its own."""
 
 
 @dataclass(frozen=True)

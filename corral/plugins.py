@@ -46,6 +46,15 @@ class Request:
     account: str = ""
     endpoints: Mapping[str, Mapping[str, Endpoint]] = field(default_factory=dict)
     """The admin's, by plugin type and name. The first of a type is its default."""
+    project: str = ""
+    name: str = ""
+    """The job's name in Batch AI, or else empty."""
+    nonce: str = ""
+    """32 hexadecimal digits that no other job has."""
+    host_slots: int = 0
+    """Of the pool's largest hosts."""
+    volumes: Sequence[str] = ()
+    """Those that the job has or, at submission, could have."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +67,16 @@ class Seat:
     rank: int
     """Within the gang, counted through the roles in their order."""
     address: str
-    port: int
-    """No other task has it."""
+    ports: Sequence[int]
+    """No other task has them."""
     device_type: str
     """`gpu`, `tpu`, `cpu` and so on; empty with no slots."""
     scratch: str
     """The path of a folder of its own, removed when it ends."""
+
+    @property
+    def port(self) -> int:
+        return self.ports[0]
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,8 @@ class Process:
     """Overrides the submitter's environment, and yields to the job's `env` and `secrets`."""
     files: Mapping[str, str] = field(default_factory=dict)
     """Text by relative path, written to the scratch folder first."""
+    preparation: Sequence[str] = ()
+    """Runs first. No task's command starts until every task's preparation has succeeded."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +113,8 @@ class Role:
     linger: float = 0
     """Seconds that a task which does not decide then has to end by itself, before it is stopped."""
     image: str = ""
+    """In place of the job's."""
+    ports: int = 1
 
 
 @dataclass(frozen=True)
@@ -105,8 +122,17 @@ class LaunchPlan:
     roles: Sequence[Role]
     job_type: str = "EXPERIMENT"
     time_limit: float | None = None
-    """This and `max_retries` apply unless the job has its own."""
+    """This and the next eight apply, at submission, unless the job has its own. See the job's fields."""
     max_retries: int = 0
+    priority: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    volumes: Sequence[str] = ()
+    registry_user: str = ""
+    registry_password: str = field(default="", repr=False)
+    fallback_time_limit: float | None = None
+    """If neither the job nor its pool has one."""
     warnings: Sequence[str] = ()
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Added to the job's, at submission."""

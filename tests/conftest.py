@@ -1,12 +1,16 @@
 import contextlib
 import itertools
+import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+from tests.harness.containers import Podman  # noqa: E402
 from tests.harness.postgres import Postgres, find_binaries  # noqa: E402
 from tests.harness.server import Server  # noqa: E402
 from tests.harness.waiting import Gate  # noqa: E402
@@ -101,3 +105,18 @@ def gate(tmp_path):
     made = Gate(tmp_path)
     yield made
     made.open()
+
+
+@pytest.fixture
+def open_folder():
+    """One that every user can reach."""
+    os.chmod(folder := Path(tempfile.mkdtemp(prefix="corral-open-")), 0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def podman():
+    made = Podman()
+    yield made
+    made.remove()

@@ -7,10 +7,28 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
+from app.api.batchai import clusters
+from app.api.batchai import jobs as batchai_jobs
+from app.api.batchai.wire import PREFIX as BATCH_AI
+from app.api.batchai.wire import arm_error
 from app.api.determined import cluster, queue
 from app.api.determined.wire import PREFIX, determined_error
 from app.api.google.errors import handle_errors
-from app.api.native import accounts, disks, events, health, hosts, jobs, logs, metrics, own_task, pools, usage
+from app.api.native import (
+    accounts,
+    disks,
+    events,
+    files,
+    health,
+    hosts,
+    jobs,
+    logs,
+    metrics,
+    own_task,
+    pools,
+    uploads,
+    usage,
+)
 from app.api.tpu.routes import tpu_routers
 from app.services.registry import Services
 from corral import __version__
@@ -30,12 +48,13 @@ class Application(FastAPI):
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         )
         self.state.services = services
-        handle_errors(self, {PREFIX: determined_error})
+        handle_errors(self, {PREFIX: determined_error, BATCH_AI: arm_error})
         if services and (origins := services.settings.access.cors_origins):
             self.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
         # Routes are tried in order, so the busiest come first.
-        others = (logs, own_task, hosts, pools, accounts, usage, disks, events, metrics, health, queue, cluster)
-        for router in (jobs.router, *tpu_routers(), *(module.router for module in others), cluster.open_router):
+        native = (logs, own_task, files, uploads, hosts, pools, accounts, usage, disks, events, metrics, health)
+        others = [module.router for module in (*native, queue, cluster, batchai_jobs, clusters)]
+        for router in (jobs.router, *tpu_routers(), *others, cluster.open_router, files.open_router):
             self.include_router(router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,5 +76,7 @@ class Application(FastAPI):
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         for path in document["paths"].values():
             for operation in path.values():
-                operation["security"] = [] if operation["tags"] == health.router.tags else [{"token": []}]
+                operation["security"] = (
+                    [] if operation["tags"] in (health.router.tags, files.open_router.tags) else [{"token": []}]
+                )
         return document

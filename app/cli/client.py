@@ -30,6 +30,10 @@ class ServerAway(CommandError):
     """Worth trying again."""
 
 
+class Missing(CommandError):
+    """The server has no such thing."""
+
+
 def path(*parts: object) -> str:
     return "".join("/" + quote(str(part), safe="", errors="surrogateescape") for part in parts)
 
@@ -56,8 +60,13 @@ class Client:
             verify=url.scheme == "https" and self._trust(url, os.environ.get("CORRAL_CA_FILE") or own.get("caFile")),
         )
 
-    def call(self, method: str, route: str, body: Json | None = None, **query: Any) -> Json:
-        with self.stream(method, route, body, endless=False, **query) as response:
+    @property
+    def seems_local(self) -> bool:
+        """By its address alone."""
+        return self._url().host in _LOOPBACK or str(self._url()) == self._read_local("url")
+
+    def call(self, method: str, route: str, body: Json | Iterator[bytes] | None = None, **query: Any) -> Json:
+        with self.stream(method, route, body, endless=isinstance(body, Iterator), **query) as response:
             try:
                 answer: Json = json.loads(response.read())
             except ValueError:
@@ -75,7 +84,7 @@ class Client:
 
     @contextlib.contextmanager
     def stream(
-        self, method: str, route: str, body: Json | None = None, endless: bool = True, **query: Any
+        self, method: str, route: str, body: Json | Iterator[bytes] | None = None, endless: bool = True, **query: Any
     ) -> Iterator[httpx.Response]:
         url = self._url()
         given = {name: value for name, value in query.items() if value not in (None, "")}
@@ -83,7 +92,7 @@ class Client:
             with self._http.stream(
                 method,
                 f"{str(url).rstrip('/')}{route}?{urlencode(given, errors='surrogateescape')}",
-                content=None if body is None else json.dumps(body),
+                content=json.dumps(body) if isinstance(body, dict) else body,
                 timeout=httpx.Timeout(None, connect=10) if endless else self._http.timeout,
             ) as response:
                 self._answered = True
@@ -163,4 +172,5 @@ def _refusal(response: httpx.Response) -> CommandError:
         message = json.loads(response.read())["error"]["message"]
     except (ValueError, KeyError, TypeError):
         message = f"{response.url.netloc.decode()} answered with HTTP status {response.status_code}; is it Corral?"
-    return ServerAway(message) if response.status_code in (502, 503, 504) else CommandError(message)
+    kinds = {404: Missing, 502: ServerAway, 503: ServerAway, 504: ServerAway}
+    return kinds.get(response.status_code, CommandError)(message)

@@ -7,7 +7,21 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from app.cli import accounts, devices, doctor, hosts, jobs, login, nodes, replay, serve, steering, submit, usage
+from app.cli import (
+    accounts,
+    devices,
+    doctor,
+    download,
+    hosts,
+    jobs,
+    login,
+    nodes,
+    replay,
+    serve,
+    steering,
+    submit,
+    usage,
+)
 from app.cli.client import CommandError
 from app.cli.output import note
 from corral import __version__
@@ -22,7 +36,21 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"corral {__version__}")
     parser.set_defaults(run=lambda _: parser.print_help())
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (serve, submit, jobs, steering, devices, nodes, hosts, login, accounts, usage, doctor, replay):
+    for module in (
+        serve,
+        submit,
+        jobs,
+        download,
+        steering,
+        devices,
+        nodes,
+        hosts,
+        login,
+        accounts,
+        usage,
+        doctor,
+        replay,
+    ):
         module.add_commands(commands)
     return parser
 

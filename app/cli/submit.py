@@ -2,28 +2,28 @@
 
 import argparse
 import contextlib
-import json
 import os
-import re
-import shlex
 import signal
 import uuid
 from collections.abc import Iterator
 
 from app.cli.client import Client, CommandError, Json, path
+from app.cli.each_line import read_lines, with_input
 from app.cli.following import LogPrinter, exit_code, job_route, outcome, wait_for_end
+from app.cli.job_files import read_job_file
 from app.cli.job_options import RESOURCES, add_changeable_options, given
 from app.cli.nodes import find_node
-from app.cli.options import Commands, Options, add_command, add_json, add_project, duration, pair, read_text
+from app.cli.options import Commands, Options, add_command, add_json, add_project, duration, pair
 from app.cli.output import note, print_json
+from app.cli.plans import print_plan
 from app.cli.plugin_options import add_plugin_options, apply_plugin_options
+from app.cli.uploading import choose_folder
 from app.domain.environment import is_forwarded
-from app.domain.names import camel_case, unique_keys
+from app.domain.places import volume_of
 
 _FIELDS = """display_name pool replicas hosts priority weight preemptible time_limit max_retries stop_signal
-    grace_period requeue request_id"""
+    grace_period requeue request_id image registry_user prepare"""
 _ARRAY = "size parallelism min_successes min_success_ratio stop_at_threshold"
-_INPUT = '"$CORRAL_ARRAY_INPUT"'
 
 
 def add_commands(commands: Commands) -> None:
@@ -59,18 +59,32 @@ def _add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--clean-env", action="store_true", help="do not forward your environment")
     add("-C", "--working-directory", metavar="DIR", help="the current folder by default")
     add("--request-id", metavar="ID", help="submitting again with the same id returns the first job")
-    add("-f", "--file", help="a JSON job as the API takes it, or - for standard input; options override it")
+    add("-f", "--file", help="a job in YAML or JSON, or a Batch AI job.json; - is standard input; options override it")
+    add("--dry-run", action="store_true", help="check the job and print its launch plan, and submit nothing")
+    add = parser.add_argument_group("code, data and containers").add_argument
+    add("--upload", action=argparse.BooleanOptionalAction, help="run in a copy of the folder; the default if remote")
+    add("--prepare", metavar="LINE", help="a shell line to run first, on every host")
+    for name, text in (("input", "an existing"), ("output", "a new or existing")):
+        about = f"{text} folder as CORRAL_{name.upper()}_NAME: a path, or VOLUME:PATH; repeatable"
+        add(f"--{name}", type=pair, action="append", default=[], metavar="NAME=PLACE", help=about)
+    add("--volume", action="append", default=[], metavar="NAME", help="as CORRAL_VOLUME_NAME; repeatable")
+    add("--image", help="run each task in a container of this image")
+    add("--registry-user", metavar="NAME", help="for the image; the password is read from CORRAL_REGISTRY_PASSWORD")
     add_project(parser)
     add_plugin_options(parser)
-    add("command", nargs=argparse.REMAINDER, help="a program and its arguments, or one quoted line for the shell")
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, help="a program and its arguments, or one quoted line for the shell"
+    )
 
 
 def submit(options: Options) -> None:
     """Queue a job in the current folder and print its id."""
     client = Client()
-    job = _send(client, options)
+    job = _send(client, options, *_prepare(client, options))
     if options.json:
         print_json(job)
+    elif options.dry_run:
+        print_plan(job)
     else:
         print(job["id"])
 
@@ -80,10 +94,13 @@ def run(options: Options) -> int:
 
     Ctrl-C cancels the job. A hang-up only detaches from it."""
     client = Client()
-    job = None
+    job, request = None, _prepare(client, options)
+    if options.dry_run:
+        print_plan(_send(client, options, *request))
+        return 0
     try:
         with _interrupts_deferred():
-            job = _send(client, options)
+            job = _send(client, options, *request)
             printer = LogPrinter(client, job, {"follow": True, "firstAttempt": 1})
         waiting = job.get("waiting", {})
         if waiting.get("reason", "SCHEDULING") != "SCHEDULING":
@@ -120,21 +137,29 @@ def _interrupts_deferred() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _send(client: Client, options: Options) -> Json:
+def _prepare(client: Client, options: Options) -> tuple[str, Json]:
+    """The project and the job, whose folder has been uploaded if need be."""
     body = _job_body(options)
     if options.node:
         body["node"] = find_node(client, options.project, options.pool, options.node)["name"]
     project = body["node"].split("/")[1] if options.node else options.project
+    choose_folder(client, options, project, body)
+    return project, body
+
+
+def _send(client: Client, options: Options, project: str, body: Json) -> Json:
     # With an id, a submission whose answer was lost can be sent again safely.
-    body.setdefault("requestId", str(uuid.uuid4()))
-    job = client.persist(lambda: client.call("POST", path("v1", "projects", project, "jobs"), body))
+    if not options.dry_run:
+        body.setdefault("requestId", str(uuid.uuid4()))
+    route = path("v1", "projects", project, "jobs")
+    job = client.persist(lambda: client.call("POST", route, body, validateOnly="true" if options.dry_run else None))
     for warning in job.get("warnings", ()):
         note(warning)
     return job
 
 
 def _job_body(options: Options) -> Json:
-    body = _read_job_file(options.file) if options.file else {}
+    body = read_job_file(options.file) if options.file else {}
     words = options.command[1:] if options.command[:1] == ["--"] else options.command
     if words:
         is_shell_line = len(words) == 1 and len(words[0].split()) > 1 and not os.path.isfile(words[0])
@@ -149,8 +174,8 @@ def _job_body(options: Options) -> Json:
     body |= given(options, _FIELDS)
     array = given(options, _ARRAY)
     if options.each:
-        array["inputs"] = _read_lines(options.each)
-        body["command"] = _with_input(body.get("command"))
+        array["inputs"] = read_lines(options.each)
+        body["command"] = with_input(body.get("command"))
     conditions = (("SUCCEEDED", options.after), ("ENDED", options.after_end))
     if after := [
         {"job": job, "condition": when} for when, given_ids in conditions for ids in given_ids for job in ids.split(",")
@@ -161,51 +186,26 @@ def _job_body(options: Options) -> Json:
         "array": array,
         "env": dict(options.env),
         "labels": dict(options.label),
+        "inputs": {name: _place(place) for name, place in options.input},
+        "outputs": {name: _place(place) for name, place in options.output},
         "secrets": {name: os.environ[name] for name in options.secret},
         "inheritedEnv": {} if options.clean_env else _own_environment(),
     }
     for field, values in additions.items():
         if values and isinstance(body.get(field) or {}, dict):
             body[field] = {**(body.get(field) or {}), **values}
-    folder = options.working_directory or body.get("workingDirectory") or "."
-    try:
-        body["workingDirectory"] = os.path.abspath(folder) if isinstance(folder, str) else folder
-    except FileNotFoundError:
-        raise CommandError("the current folder no longer exists; change to another") from None
+    if options.volume:
+        body["volumes"] = (
+            [*body["volumes"], *options.volume] if isinstance(body.get("volumes"), list) else options.volume
+        )
+    if password := body.get("registryUser") and os.environ.get("CORRAL_REGISTRY_PASSWORD"):
+        body["registryPassword"] = password
     return body
 
 
-def _read_lines(file: str) -> list[str]:
-    """Blank lines are skipped, and spaces around a line dropped."""
-    if not (lines := [line.strip() for line in read_text(file).split("\n") if line.strip()]):
-        raise CommandError(f"{file} has no lines; --each makes an element of each")
-    return lines
-
-
-def _with_input(command: object) -> object:
-    """The line reaches the command through a variable, so the shell never reads it as code."""
-    if command is None:
-        return f"exec /bin/sh -c {_INPUT}"
-    if "CORRAL_ARRAY_" in str(command) and "{}" not in str(command):
-        return command
-    if isinstance(command, str):
-        return _in_shell_line(command) if "{}" in command else f"{command} {_INPUT}"
-    if not isinstance(command, list):
-        return command
-    words = [*map(str, command), *([] if any("{}" in str(word) for word in command) else ["{}"])]
-    return "exec " + " ".join(
-        _INPUT.join(part and shlex.quote(part) for part in word.split("{}")) or "''" for word in words
-    )
-
-
-def _in_shell_line(line: str) -> str:
-    """Replaces each {}, also inside quotes."""
-
-    def replace(piece: re.Match[str]) -> str:
-        closing = piece[0][0] if piece[0][0] in "'\"" else ""
-        return piece[0].replace("{}", f"{closing}{_INPUT}{closing}")
-
-    return re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\{\}""", replace, line)
+def _place(typed: str) -> str:
+    """On a command line, a relative path starts in the current folder."""
+    return typed if volume_of(typed) else os.path.abspath(os.path.expanduser(typed))
 
 
 def _own_environment() -> dict[str, str]:
@@ -217,13 +217,3 @@ def _own_environment() -> dict[str, str]:
             note(f"the variable {name} is not UTF-8 text, so it is not forwarded")
             del found[name]
     return found
-
-
-def _read_job_file(file: str) -> Json:
-    try:
-        job = json.loads(read_text(file), object_pairs_hook=unique_keys)
-    except (ValueError, RecursionError) as error:
-        raise CommandError(f"{file} is not valid JSON: {error}") from None
-    if not isinstance(job, dict):
-        raise CommandError(f'{file} should hold one JSON object, such as {{"command": ["python", "train.py"]}}')
-    return {camel_case(field): value for field, value in job.items()}

@@ -20,7 +20,7 @@ from app.domain.tasks import Fault
 from app.domain.units import Micros
 from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
 from app.scheduler.plan import schedule
-from app.store import queued_resources
+from app.store import jobs, queued_resources
 from app.store.database import Database
 from app.store.transaction import Transaction
 
@@ -154,6 +154,8 @@ class Controller:
             if not (step.due or step.due_elements):
                 self._launch(step)
             if not (step.due or step.due_elements):
+                for job in step.removals.values():
+                    jobs.remove(transaction, job)
                 step.charges.store(transaction.connection)
                 return step.orders
 

@@ -28,6 +28,8 @@ def advance(step: Step, ref: Ref, only_due_elements: bool = False) -> None:
         step.due |= memory.dependents.pop(ref.id, set())
     if job and job.state is not JobState.RUNNING and (unstored := memory.usage.pop(ref, None)):
         runs.update(step.transaction, job, usage=unstored.merged(job.usage))
+    if job and job.state.ended and job.delete_time:
+        step.removals[job.id] = job
 
 
 def _queue(memory: Memory, ref: Ref, job: Job | None) -> None:

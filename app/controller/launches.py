@@ -1,11 +1,12 @@
 """Works out what each new task runs, and with which variables."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from app.controller.preparation import after_preparation, line_of
 from app.controller.role_launches import RoleLauncher
 from app.controller.step import Step
 from app.domain.accelerators import TPU_GENERATIONS, AcceleratorType
@@ -13,13 +14,15 @@ from app.domain.accounts import Account
 from app.domain.arrays import ArrayJob
 from app.domain.errors import FailedPrecondition
 from app.domain.hosts import Host, family_of
-from app.domain.jobs import Job
+from app.domain.jobs import Job, JobSpec, PrivateEnv
 from app.domain.names import Ref
 from app.domain.nodes import Node
+from app.domain.places import resolved
+from app.domain.roles import seat_of
 from app.domain.settings import Settings
 from app.domain.tasks import Role, Task
 from app.domain.tpu_variables import gang_variables
-from app.engines.interface import Launch
+from app.engines.interface import Folders, Image, Launch, Scratch
 from app.plugins.registry import Plugins
 from app.store import arrays, jobs, nodes, tasks
 from app.vault import Vault
@@ -32,6 +35,7 @@ class Launcher:
     plugins: Plugins
     server_url: str
     separates_users: bool
+    runs_containers: Callable[[], bool]
 
     def launches(self, step: Step, starting: Sequence[Task]) -> list[Launch]:
         """Raises a CorralError if the tasks cannot be started."""
@@ -53,10 +57,8 @@ class Launcher:
             account, launches = node.account, [self._script_launch(node, task, own) for task, own in variables]
         else:
             job = step.run(first.gang)[0]
-            account, launches = job.account, self._job_launches(connection, job, variables)
-            if job.spec.roles:
-                roles = RoleLauncher(self.plugins, self.vault, self.settings.engine.scratch)
-                launches = roles.launches(job, gang, step.memory.inventory, launches)
+            account, launches = job.account, self._job_launches(step, job, gang, variables)
+        launches = [self._with_scratch(launch, task) for launch, task in zip(launches, starting, strict=True)]
         who = step.memory.accounts.get(account) or Account(account)
         if self.separates_users and not (who.os_user or who.admin):
             raise FailedPrecondition(f"its account, {account}, has no osUser")
@@ -65,6 +67,51 @@ class Launcher:
         return [dataclasses.replace(each, user=user, may_be_root=who.admin, at_home=at_home) for each in launches]
 
     def _job_launches(
+        self, step: Step, job: Job, gang: Sequence[Task], starting: Sequence[tuple[Task, dict[str, str]]]
+    ) -> list[Launch]:
+        launches = self._plain_launches(step.transaction.connection, job, starting)
+        planned: Sequence[tuple[Launch, Sequence[str]]] = [(launch, ()) for launch in launches]
+        if job.spec.roles:
+            roles = RoleLauncher(self.plugins, self.vault, self._scratch_of)
+            planned = roles.launches(job, gang, step.memory.inventory, launches)
+        prepares = bool(job.spec.prepare) or any(own for _, own in planned)
+        if not (prepares or job.spec.roles):
+            return launches
+        first_on_host, launches = {task.allocation.host: task.id for task in reversed(gang)}, []
+        for launch, own in planned:
+            if prepares:
+                # Each container is a machine of its own.
+                mine = job.spec.prepare and (launch.image or launch.task_id in first_on_host.values())
+                steps = [line_of(each) for each in (job.spec.prepare if mine else "", own) if each]
+                launch = after_preparation(launch, steps, len(gang))
+                launch = dataclasses.replace(
+                    launch, scratch=launch.scratch or Scratch(self._scratch_of(gang[launch.rank]))
+                )
+            launches.append(dataclasses.replace(launch, gang_folder=f"gang-{gang[0].id}" * (len(gang) > 1)))
+        return launches
+
+    def _with_scratch(self, launch: Launch, task: Task) -> Launch:
+        if not (launch.scratch or launch.image):
+            return launch
+        scratch = launch.scratch or Scratch(self._scratch_of(task))
+        return dataclasses.replace(launch, scratch=scratch, env={**launch.env, "CORRAL_SCRATCH_DIR": scratch.path})
+
+    def _scratch_of(self, task: Task) -> str:
+        """Short, since Ray puts sockets far down in it; and secret, so that nobody can make it first."""
+        return f"{self.settings.engine.scratch}/corral-{self.vault.derived(f'scratch {task.id}')[:12]}"
+
+    def _folders(self, job: Job) -> Folders | None:
+        spec = job.spec
+        if not (job.upload or spec.inputs or spec.outputs or spec.volumes):
+            return None
+        offered = self.settings.volumes_of(job.project)
+        if gone := [name for name in spec.volumes if name not in offered]:
+            raise FailedPrecondition(f"its project no longer has the volume {gone[0]}")
+        paths = {name: offered[name].path for name in spec.volumes}
+        inputs, outputs = ({n: resolved(p, paths) for n, p in each.items()} for each in (spec.inputs, spec.outputs))
+        return Folders(job.upload, inputs, outputs, {name: offered[name] for name in spec.volumes})
+
+    def _plain_launches(
         self, connection: Connection, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]
     ) -> list[Launch]:
         spec, private = job.spec, self.vault.unseal(jobs.sealed_env(connection, job.id))
@@ -86,18 +133,26 @@ class Launcher:
                 memory_limit=spec.memory,
                 stop_signal=spec.stop_signal,
                 grace_period=spec.grace_period,
+                image=_image(spec, task, private),
+                folders=self._folders(job),
             )
             for task, own in starting
         ]
 
     def _script_launch(self, node: Node, task: Task, shared: dict[str, str]) -> Launch:
         worker = task.role is Role.WORKER
+        script, runtime = (
+            node.script("startup-script" if worker else "shutdown-script"),
+            self.settings.runtime(node.settings["runtimeVersion"]),
+        )
+        on_host = self.settings.pool(node.pool).images_on_host and not self.runs_containers()
         return Launch(
             task.id,
             node.ref,
             task.rank,
             task.allocation,
-            script=node.script("startup-script" if worker else "shutdown-script"),
+            script=script,
+            image=Image(runtime.image) if script and runtime and runtime.image and not on_host else None,
             node=node.ref,
             env={**shared, **self._task_variables(task)},
             lasting=worker,
@@ -122,6 +177,12 @@ class Launcher:
         if task.allocation.port is not None:
             variables["CORRAL_PORT"] = str(task.allocation.port)
         return variables
+
+
+def _image(spec: JobSpec, task: Task, private: PrivateEnv) -> Image | None:
+    seat = seat_of(spec.roles, task.rank)
+    name = "" if spec.on_host else (seat[0].image if seat else "") or spec.image
+    return Image(name, spec.registry_user, private.registry_password) if name else None
 
 
 def _tpu_variables(hosts: Mapping[str, Host], gang: Sequence[Task]) -> list[dict[str, str]]:

@@ -10,13 +10,13 @@ from app.scheduler.plan import Start
 
 def avoiding_busy_ports(starts: Sequence[Start], cluster: Cluster, is_busy: Callable[[str, int], bool]) -> list[Start]:
     """A task keeps its port if there is no better."""
-    planned = {each.port for start in starts for each in start.allocations}
+    planned = {port for start in starts for each in start.allocations for port in each.ports}
     spare = (port for port in cluster.ports if port not in planned and port not in cluster.taken_ports)
 
     def moved(seat: Allocation) -> Allocation:
-        if seat.port is None or not is_busy(seat.host, seat.port):
-            return seat
-        return dataclasses.replace(seat, port=next((port for port in spare if not is_busy(seat.host, port)), seat.port))
+        free = (port for port in spare if not is_busy(seat.host, port))
+        ports = tuple(next(free, port) if is_busy(seat.host, port) else port for port in seat.ports)
+        return seat if ports == seat.ports else dataclasses.replace(seat, ports=ports)
 
     return [
         start if start.request.demand.node_id else start._replace(allocations=tuple(map(moved, start.allocations)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 
 from app.domain.errors import FailedPrecondition
@@ -24,14 +24,14 @@ _RUNNER_MAIN = 'import importlib, sys\nimportlib.import_module("corral_runners."
 class RoleLauncher:
     plugins: Plugins
     vault: Vault
-    scratch: str
+    scratch_of: Callable[[Task], str]
 
     def launches(
         self, job: Job, tasks: Sequence[Task], hosts: Mapping[str, Host], plain: Sequence[Launch]
-    ) -> list[Launch]:
-        """`tasks` is the whole gang by rank, and `plain` what some of them would run with no plugin."""
+    ) -> list[tuple[Launch, Sequence[str]]]:
+        """With each its preparation. `tasks` is the whole gang, and `plain` what some would run with no plugin."""
         assert job.plugin is not None
-        plan, places = self.plugins.plan(job.plugin, job.spec, job.account), list(seats_of(job.spec.roles))
+        plan, places = self.plugins.plan(job.plugin, job.spec, job), list(seats_of(job.spec.roles))
         if roles_of(plan) != job.spec.roles:
             raise FailedPrecondition("its plugin now plans other roles than it did; submit it again")
         seats = [self._seat(task, role.name, index, hosts) for task, (role, index) in zip(tasks, places, strict=True)]
@@ -42,27 +42,24 @@ class RoleLauncher:
                 process = process_of(plan, seat, gang, job.spec.argv)
             runs_runner = any(path.startswith(f"{RUNNER_FOLDER}/") for path in process.files)
             files = {**process.files, **(_runner_files() if runs_runner else {})}
-            own = {"CORRAL_ROLE": seat.role, "CORRAL_ROLE_INDEX": str(seat.index), "CORRAL_SCRATCH_DIR": seat.scratch}
-            launches.append(
-                dataclasses.replace(
-                    launch,
-                    argv=process.command,
-                    env={**process.env, **launch.env, **own},
-                    memory_limit=places[launch.rank][0].memory,
-                    scratch=Scratch(seat.scratch, files, plan.shared_memory),
-                    missing=plan.missing,
-                    echoes=plan.echoes,
-                )
+            own = {"CORRAL_ROLE": seat.role, "CORRAL_ROLE_INDEX": str(seat.index)}
+            planned = dataclasses.replace(
+                launch,
+                argv=process.command,
+                env={**process.env, **launch.env, **own},
+                memory_limit=places[launch.rank][0].memory,
+                scratch=Scratch(seat.scratch, files, plan.shared_memory),
+                missing=plan.missing,
+                echoes=plan.echoes,
             )
+            launches.append((planned, process.preparation))
         return launches
 
     def _seat(self, task: Task, role: str, index: int, hosts: Mapping[str, Host]) -> Seat:
         host, devices = hosts.get(task.allocation.host), task.allocation.device_ids
         place = host.position(devices[0]) if host and devices else None
-        # Short, since Ray puts sockets far down in it; and secret, so that nobody can make it first.
-        scratch = f"{self.scratch}/corral-{self.vault.derived(f'scratch {task.id}')[:12]}"
         kind = place[0].device_type if place else ""
-        return Seat(role, index, task.rank, task.address, task.allocation.port or 0, kind, scratch)
+        return Seat(role, index, task.rank, task.address, task.allocation.ports, kind, self.scratch_of(task))
 
 
 @functools.cache

@@ -120,6 +120,9 @@ def _failure(job: Job, task: Task) -> tuple[EndReason, str]:
     match task.fault:
         case Fault.START_FAILED:
             return EndReason.START_FAILED, f"{who} could not start: {task.message}."
+        case Fault.PREPARATION_FAILED:
+            message = f"The preparation on host {task.allocation.host} exited with code {task.exit_code}."
+            return EndReason.PREPARATION_FAILED, message
         case Fault.TIME_LIMIT:
             return EndReason.TIME_LIMIT, f"It reached its time limit of {format_duration(job.spec.time_limit or 0)}."
         case Fault.OUT_OF_MEMORY:

@@ -57,6 +57,8 @@ class Step:
     charges: Charges = field(default_factory=Charges)
     unlaunched: dict[GangKey, list[Task]] = field(default_factory=dict)
     """Tasks to be started at the end of the step, if they are still wanted then."""
+    removals: dict[int, Job] = field(default_factory=dict)
+    """Deleted last, so that those that wait for them learn how they ended."""
     _jobs: dict[int, Job | None] = field(default_factory=dict)
     _elements: dict[GangKey, Element | None] = field(default_factory=dict)
 

@@ -1,5 +1,7 @@
 """The variables that Corral sets in tasks, which jobs therefore cannot set themselves."""
 
+from collections.abc import Mapping
+
 TASK_VARIABLES = frozenset(
     f"CORRAL_{name}"
     for name in (
@@ -9,6 +11,7 @@ TASK_VARIABLES = frozenset(
         "ROLE",
         "ROLE_INDEX",
         "SCRATCH_DIR",
+        "SHARED_DIR",
         "WORLD_SIZE",
         "ARRAY_INDEX",
         "ARRAY_SIZE",
@@ -41,3 +44,8 @@ DEVICE_VARIABLES = frozenset(
 def is_forwarded(name: str) -> bool:
     """Whether a variable of the submitter's shell may reach the task."""
     return not name.startswith(("CORRAL_", "TPU_", "MEGASCALE_")) and name not in DEVICE_VARIABLES
+
+
+def without_paths(variables: Mapping[str, str]) -> dict[str, str]:
+    """For an image or another machine, where the submitter's PATH, HOME and the like would do harm."""
+    return {name: value for name, value in variables.items() if not (value.startswith("/") or name.endswith("PATH"))}

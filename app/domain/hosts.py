@@ -105,7 +105,7 @@ class Shape:
     hosts: tuple[str, ...] = ()
     anchors: tuple[str, ...] = ()
     """Rank 0 must run on one of these hosts; earlier ones are preferred."""
-    ports: bool = False
+    ports: int = 0
     node_id: int | None = None
     """Borrow this node's allocations instead of taking new ones."""
     immediate: bool = False
@@ -122,7 +122,11 @@ class Allocation:
     device_ids: tuple[str, ...] = ()
     millicpus: int = 0
     memory: int = 0
-    port: int | None = None
+    ports: tuple[int, ...] = ()
+
+    @property
+    def port(self) -> int | None:
+        return self.ports[0] if self.ports else None
 
 
 def family_of(group: DeviceGroup) -> str:

@@ -28,6 +28,7 @@ class EndReason(StrEnum):
 
     TASK_FAILED = "TASK_FAILED"
     START_FAILED = "START_FAILED"
+    PREPARATION_FAILED = "PREPARATION_FAILED"
     TIME_LIMIT = "TIME_LIMIT"
     TASK_LOST = "TASK_LOST"
     DEVICE_FAILED = "DEVICE_FAILED"
@@ -61,7 +62,12 @@ class EndReason(StrEnum):
 
     @property
     def worth_retrying(self) -> bool:
-        return self.blameless or self in (EndReason.TASK_FAILED, EndReason.TIME_LIMIT, EndReason.OUT_OF_MEMORY)
+        return self.blameless or self in (
+            EndReason.TASK_FAILED,
+            EndReason.PREPARATION_FAILED,
+            EndReason.TIME_LIMIT,
+            EndReason.OUT_OF_MEMORY,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +98,25 @@ class JobSpec:
     slots_given: bool = False
     roles: Sequence[RoleSpec] = ()
     """A plugin's. `replicas` is then their total."""
+    host_slots: int = 0
+    nonce: str = ""
+    """These two are what its plugin was told at submission, and is told again."""
+    prepare: str | Sequence[str] = ""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    volumes: Sequence[str] = ()
+    image: str = ""
+    registry_user: str = ""
+    on_host: bool = False
+    """It names an image, and runs without it."""
 
     @property
     def argv(self) -> Sequence[str]:
         return ["/bin/sh", "-c", self.command] if self.command and isinstance(self.command, str) else list(self.command)
+
+    @property
+    def images(self) -> list[str]:
+        return [image for image in [role.image or self.image for role in self.roles] or [self.image] if image]
 
     @property
     def total_slots(self) -> int:
@@ -124,6 +145,7 @@ class PrivateEnv:
 
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     inherited: Mapping[str, str] = field(default_factory=dict, repr=False)
+    registry_password: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +172,8 @@ class Run:
     passed: str | None = None
     """For backfill, the `Ref` of the request that it went past."""
     start_time: Micros | None = None
+    stop_time: Micros | None = None
+    """When it began STOPPING."""
     end_time: Micros | None = None
 
 
@@ -176,6 +200,11 @@ class Job(Run):
     ranked_as: str = ""
     node_id: int | None = None
     request_id: str | None = None
+    alias: str | None = None
+    """A name of its own in its project, as Batch AI's jobs have."""
+    upload: str | None = None
+    delete_time: Micros | None = None
+    """Set if it is to be deleted as soon as it has ended."""
     awaited: Sequence[Dependency] = ()
     """Those of its dependencies that are not met yet."""
     usage: Usage | None = None

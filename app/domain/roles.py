@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from app.domain.hosts import Shape
 
+Size = tuple[int, int, int, int]
+
 
 @dataclass(frozen=True, slots=True)
 class RoleSpec:
@@ -19,11 +21,13 @@ class RoleSpec:
     memory: int
     deciders: int
     """How many of its first tasks decide the attempt."""
-    linger: float
+    linger: float = 0
+    ports: int = 1
+    image: str = ""
 
     @property
-    def size(self) -> tuple[int, int, int]:
-        return self.slots, self.millicpus, self.memory
+    def size(self) -> Size:
+        return self.slots, self.millicpus, self.memory, self.ports
 
 
 def seats_of(roles: Sequence[RoleSpec]) -> Iterator[tuple[RoleSpec, int]]:
@@ -52,7 +56,7 @@ def rank_named(roles: Sequence[RoleSpec], name: str) -> int | None:
 
 def shapes_of(roles: Sequence[RoleSpec], whole: Shape) -> list[Shape]:
     """One for all the tasks of a size. The kind of device that the job asks for binds only those with slots."""
-    counts: dict[tuple[int, int, int], int] = {}
+    counts: dict[Size, int] = {}
     for role in roles:
         counts[role.size] = counts.get(role.size, 0) + role.replicas
     any_host = dataclasses.replace(whole, model="", filter="") if any(role.slots for role in roles) else whole
@@ -63,16 +67,16 @@ def shapes_of(roles: Sequence[RoleSpec], whole: Shape) -> list[Shape]:
             slots=slots,
             millicpus=millicpus,
             memory=memory,
-            ports=True,
+            ports=ports,
             joined=True,
         )
-        for (slots, millicpus, memory), count in counts.items()
+        for (slots, millicpus, memory, ports), count in counts.items()
     ]
 
 
 def ranks_by_shape(roles: Sequence[RoleSpec]) -> list[int]:
     """The rank of each task, in the order of `shapes_of`."""
-    ranks: dict[tuple[int, int, int], list[int]] = {}
+    ranks: dict[Size, list[int]] = {}
     for rank, (role, _) in enumerate(seats_of(roles)):
         ranks.setdefault(role.size, []).append(rank)
     return [rank for each in ranks.values() for rank in each]

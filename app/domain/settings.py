@@ -4,8 +4,9 @@ import fnmatch
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StringConstraints, model_validator
 
+from app.domain.places import VOLUME_NAME, checked_image
 from app.domain.validation import Duration, Integer, Number, Size, StrictModel, key_error
 
 Count = Annotated[Integer, Field(gt=0)]
@@ -35,6 +36,8 @@ class Limits(StrictModel):
     waiting_jobs_per_account: Count = 200_000
     page_size: Count = 1000
     log_size: Annotated[Size, Field(ge=2**16)] = 2**30
+    upload_size: Annotated[Size, Field(ge=1)] = 512 * 2**20
+    upload_files: Count = 100_000
     streams_per_account: Count = 256
     attributes_per_task: Count = 256
 
@@ -49,6 +52,7 @@ class PoolSettings(StrictModel):
     idle_after: Annotated[Duration, Field(gt=0)] = 1800
     idle_below: Annotated[Number, Field(gt=0, le=100)] = 5
     reclaim_idle_after: Duration | None = None
+    images_on_host: StrictBool = False
 
     @model_validator(mode="after")
     def _check_times(self) -> Self:
@@ -97,6 +101,31 @@ class AccessSettings(StrictModel):
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
 
 
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or "\0" in path:
+        raise ValueError("should be an absolute path")
+    return "/" + "/".join(filter(None, path.split("/")))
+
+
+AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+
+
+class Volume(StrictModel):
+    path: AbsolutePath
+    read_only: StrictBool = False
+    projects: list[str] | None = None
+    """Those that may use it; all by default."""
+
+
+class UploadSettings(StrictModel):
+    shared_paths: list[AbsolutePath] = Field(default_factory=list)
+
+
+class ContainerSettings(StrictModel):
+    command: list[Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]] | None = None
+    pull: Literal["missing", "always", "never"] = "missing"
+
+
 class NodeDefaults(StrictModel):
     shutdown_script_limit: Annotated[Duration, Field(gt=0)] = 30
     grace_period: Duration = 5
@@ -104,6 +133,7 @@ class NodeDefaults(StrictModel):
 
 class RuntimeVersion(StrictModel):
     aliases: list[str] = Field(default_factory=list)
+    image: Annotated[str, AfterValidator(checked_image)] = ""
     env: dict[
         Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")],
         Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")],
@@ -133,12 +163,20 @@ class Settings(StrictModel):
     devices: DeviceSettings = DeviceSettings()
     nodes: NodeDefaults = NodeDefaults()
     limits: Limits = Limits()
+    uploads: UploadSettings = UploadSettings()
+    containers: ContainerSettings = ContainerSettings()
+    volumes: dict[Annotated[str, StringConstraints(pattern=f"^{VOLUME_NAME.pattern}$")], Volume] = Field(
+        default_factory=dict
+    )
     runtime_versions: dict[Annotated[str, StringConstraints(pattern=r"^[\w.-]+$")], RuntimeVersion] = Field(
         default_factory=dict
     )
 
     def pool(self, name: str) -> PoolSettings:
         return self.pools.get(name, _DEFAULT_POOL)
+
+    def volumes_of(self, project: str) -> dict[str, Volume]:
+        return {name: each for name, each in self.volumes.items() if each.projects is None or project in each.projects}
 
     @property
     def policies(self) -> dict[str, str]:

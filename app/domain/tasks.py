@@ -35,6 +35,7 @@ class Fault(StrEnum):
     """What befell a task, other than its own exit."""
 
     START_FAILED = "START_FAILED"
+    PREPARATION_FAILED = "PREPARATION_FAILED"
     TIME_LIMIT = "TIME_LIMIT"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     LOST = "LOST"

@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from app.domain.files import FileInfo
 from app.domain.hosts import Allocation, Host
 from app.domain.names import Ref
 from app.domain.readings import Sample
+from app.domain.settings import Volume
 from app.domain.tasks import Fault, Stream
 from app.domain.units import Micros
 from corral.devices import DeviceGroupStats
@@ -21,9 +23,27 @@ class Scratch:
     """A folder that lasts as long as its task, as does one of the same name that the task makes in /dev/shm."""
 
     path: str
-    files: Mapping[str, str] = field(repr=False)
-    shared_memory: Sequence[str]
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    shared_memory: Sequence[str] = ()
     """Patterns of further files in /dev/shm, removed at the end if nothing has them open."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    name: str
+    registry_user: str = ""
+    registry_password: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Folders:
+    """What a job brings and leaves. A path is absolute, or lies in its output folder."""
+
+    upload: str | None = None
+    """The task runs in the job's copy of this."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    volumes: Mapping[str, Volume] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +76,11 @@ class Launch:
     missing: Mapping[str, str] = field(default_factory=dict)
     echoes: Sequence[str] = ()
     """As in `LaunchPlan`. They apply to a task with a scratch folder."""
+    image: Image | None = None
+    """Needs a scratch folder."""
+    folders: Folders | None = None
+    gang_folder: str = ""
+    """Names a folder that the tasks of this attempt share."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,12 +142,35 @@ class DiskAccess:
     """The Unix users of all the nodes that have it attached."""
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A folder of a job's, as its user sees it."""
+
+    owner: Ref
+    root: str
+    """As in `Folders`. Links are followed up to here, and never below."""
+    user: str
+    in_code: bool = False
+
+
+class OpenFile(Protocol):
+    info: FileInfo
+
+    async def read(self, offset: int, limit: int) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
 class Engine(Protocol):
     separates_users: bool
     """Whether it runs each task as the user that its launch names."""
+    machine: str | None
+    """If every task runs on one machine, what `machine_id` gives there."""
 
     def check_user(self, name: str, may_be_root: bool) -> None:
         """Raises ValueError, saying why, if no task could run as this user."""
+
+    def runs_containers(self) -> bool: ...
 
     def port_is_busy(self, host: str, port: int) -> bool:
         """As far as can be told at once."""
@@ -156,6 +204,9 @@ class Engine(Protocol):
         """Makes exactly these disks appear, by name, to the node's tasks. Creates those that are new."""
 
     async def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead: ...
+
+    async def browse(self, place: Place, path: Sequence[str]) -> OpenFile | Sequence[FileInfo]:
+        """A file, or a folder's entries by name. Raises OSError."""
 
     async def remove_files(self, owner: Ref) -> None:
         """Deletes a job's, node's or disk's folders and logs."""

@@ -7,9 +7,10 @@ import json
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from app.domain.errors import quoted, suggestion
+from app.domain.places import checked_image
 from app.domain.units import parse_size
 from app.domain.validation import Integer, check_text, key_error
 from app.plugins.messages import PluginMessage
@@ -107,7 +108,7 @@ class FlyteResources(PluginMessage):
 
 
 class Pod(PluginMessage):
-    image: str = ""
+    image: Annotated[str, AfterValidator(checked_image)] = ""
     resources: FlyteResources = FlyteResources()
 
 

@@ -1,12 +1,14 @@
 """MPI: a launcher that runs `mpiexec`, and workers that stand in for ssh. See `app.runners.mpi`."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from app.plugins.flyte import Count, Replicas, ReplicasOrCount, RunPolicy, count_of
 from app.plugins.messages import PluginMessage, read
 from app.plugins.support import not_installed, python_of, required_command, run_runner, words_of
 from corral.plugins import BadSpec, Gang, LaunchPlan, Process, Request, Resources, Role, Seat
 
+SHARED_MEMORY = ("mpich_*", "nccl-*", "sem.mp-*", "ucx_shm_posix_*")
 _MOST_SLOTS = 4096
 
 
@@ -37,10 +39,7 @@ def plan(request: Request) -> LaunchPlan:
         raise BadSpec(f"should be at most {_MOST_SLOTS}", "plugin.custom.slots")
 
     def process(seat: Seat, gang: Gang) -> Process:
-        settings = {"role": seat.role, "key": gang.key, "address": seat.address, "port": seat.port, "slots": slots}
-        if seat.role == "launcher":
-            settings |= {"command": command, "workers": [[each.address, each.port] for each in gang.roles["worker"]]}
-        return run_runner(seat, python_of(command), "mpi", settings)
+        return mpi_process(seat, gang.key, gang.roles["worker"], command, slots, workers * slots)
 
     launcher = job.launcher_replicas.spec
     roles = [
@@ -52,6 +51,15 @@ def plan(request: Request) -> LaunchPlan:
             roles,
             warnings=warnings,
             missing=not_installed("mpi4py", "mpi4py"),
-            shared_memory=["mpich_*", "nccl-*", "sem.mp-*", "ucx_shm_posix_*"],
+            shared_memory=SHARED_MEMORY,
         )
     )
+
+
+def mpi_process(
+    seat: Seat, key: str, workers: Sequence[Seat], command: Sequence[str], slots: int, ranks: int
+) -> Process:
+    """Plays the seat's role, or the one that is added to its command: `worker`, or `launcher` and a command."""
+    settings = {"role": seat.role, "key": key, "address": seat.address, "port": seat.port, "slots": slots}
+    settings |= {"ranks": ranks, "command": command, "workers": [[each.address, each.port] for each in workers]}
+    return run_runner(seat, python_of(command), "mpi", settings)

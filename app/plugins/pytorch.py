@@ -7,6 +7,8 @@ from app.plugins.messages import PluginMessage, read
 from app.plugins.support import LOST_PEER, address_of, not_installed, on_loopback, required_command
 from corral.plugins import BadSpec, Gang, LaunchPlan, Process, Request, Role, Seat
 
+ECHOES = (*LOST_PEER, "remote process exited", "Failed to recv, got 0 bytes")
+
 
 class Elastic(PluginMessage):
     rdzv_backend: str = ""
@@ -39,11 +41,9 @@ def plan(request: Request) -> LaunchPlan:
 
     def process(slots: int, seat: Seat, gang: Gang) -> Process:
         master, size = next(iter(gang.roles.values()))[0], workers + (not elastic)
-        env = {
-            "MASTER_ADDR": master.address,
-            "MASTER_PORT": master.port,
+        env: dict[str, object] = {
+            **group_variables(master, size),
             "RANK": seat.rank,
-            "WORLD_SIZE": size,
             # A task sees only its own devices.
             "LOCAL_RANK": 0,
             "LOCAL_WORLD_SIZE": 1,
@@ -53,8 +53,6 @@ def plan(request: Request) -> LaunchPlan:
             "PET_NODE_RANK": seat.rank,
             "PET_NPROC_PER_NODE": (elastic and elastic.nproc_per_node) or slots or 1,
         }
-        if on_loopback(seat):
-            env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
         if elastic:
             env |= {
                 "PET_RDZV_BACKEND": elastic.rdzv_backend or "c10d",
@@ -74,7 +72,12 @@ def plan(request: Request) -> LaunchPlan:
             [role("master", int(not elastic), job.master_replicas), role("worker", workers, job.worker_replicas)],
             warnings=warnings,
             missing=not_installed("torch", "torch"),
-            echoes=[*LOST_PEER, "remote process exited", "Failed to recv, got 0 bytes"],
+            echoes=ECHOES,
             shared_memory=["nccl-*", "sem.mp-*"],
         )
     )
+
+
+def group_variables(master: Seat, size: int) -> dict[str, str]:
+    interfaces = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if on_loopback(master) else {}
+    return {"MASTER_ADDR": master.address, "MASTER_PORT": str(master.port), "WORLD_SIZE": str(size), **interfaces}

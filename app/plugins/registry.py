@@ -1,22 +1,38 @@
 """The plugins by Flyte's task type, and the checks on what they return."""
 
+import dataclasses
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from app.domain.errors import CorralError, FailedPrecondition, InvalidArgument, StartupError, quoted, suggestion
 from app.domain.jobs import JOB_TYPES, JobSpec, PluginSpec
+from app.domain.places import checked_image, checked_place
 from app.domain.roles import RoleSpec
 from app.domain.settings import Settings
-from app.plugins import container_array, dask, hive, jax, mpi, presto, pytorch, ray, spark, tensorflow, waitable
+from app.plugins import (
+    batchai,
+    container_array,
+    dask,
+    hive,
+    jax,
+    mpi,
+    presto,
+    pytorch,
+    ray,
+    spark,
+    tensorflow,
+    waitable,
+)
 from app.plugins.messages import Expansion
 from corral.plugins import BadSpec, Endpoint, LaunchPlan, Plugin, Request, Resources, Role
 
 log = logging.getLogger(__name__)
 
 _PLANNING: Mapping[str, Plugin] = {
+    batchai.TYPE: batchai.plan,
     "dask": dask.plan,
     "databricks": spark.plan,
     "hive": hive.plan,
@@ -38,10 +54,22 @@ _SCHEMES = {"presto": ("http", "https"), "databricks": ("https", "http"), "hive"
 _MOST_ROLES = 64
 
 
+class Owner(Protocol):
+    """A job, or what is known of one before it exists."""
+
+    @property
+    def account(self) -> str: ...
+    @property
+    def project(self) -> str: ...
+    @property
+    def alias(self) -> str | None: ...
+
+
 class Plugins:
     def __init__(self, settings: Settings, installed: Mapping[str, Callable[[], Plugin]]) -> None:
         """Each of `installed` is loaded when it is first used, so that a broken one harms only its own jobs."""
         self._installed = {name: load for name, load in installed.items() if name not in (*_PLANNING, *_OTHERS)}
+        self._settings = settings
         self._most_tasks = settings.limits.gang_tasks
         self._endpoints = {
             kind: {name: Endpoint(each.url, each.user) for name, each in named.items()}
@@ -49,20 +77,32 @@ class Plugins:
         }
         self._check_endpoints()
 
-    def expand(self, plugin: PluginSpec, spec: JobSpec, account: str) -> Expansion:
+    def expand(self, plugin: PluginSpec, spec: JobSpec, owner: Owner) -> Expansion:
+        """At submission."""
         if plugin.type in _OTHERS:
             return _OTHERS[plugin.type](plugin.custom, bool(spec.command))
-        plan = self.plan(plugin, spec, account)
-        images = sorted({role.image for role in plan.roles if role.image and role.replicas})
-        recorded = [f"The image {quoted(image)} is only recorded; its tasks run on the host." for image in images]
-        return Expansion([*plan.warnings, *recorded], plan=plan)
+        offered = dataclasses.replace(spec, volumes=list(self._settings.volumes_of(owner.project)))
+        plan = self.plan(plugin, offered, owner)
+        return Expansion(plan.warnings, plan=plan)
 
-    def plan(self, plugin: PluginSpec, spec: JobSpec, account: str) -> LaunchPlan:
+    def plan(self, plugin: PluginSpec, spec: JobSpec, owner: Owner) -> LaunchPlan:
         if plugin.type not in _PLANNING and plugin.type not in self._installed:
             hint = suggestion(plugin.type, [*_PLANNING, *_OTHERS, *self._installed])
             raise InvalidArgument(f"there is no plugin {quoted(plugin.type)}; {hint}", field="plugin.type")
         resources = Resources(spec.slots if spec.slots_given else 1, spec.millicpus / 1000, spec.memory)
-        request = Request(plugin.custom, spec.argv, resources, spec.slots_given, account, self._endpoints)
+        request = Request(
+            plugin.custom,
+            spec.argv,
+            resources,
+            spec.slots_given,
+            owner.account,
+            self._endpoints,
+            owner.project,
+            owner.alias or "",
+            spec.nonce,
+            spec.host_slots,
+            spec.volumes,
+        )
         with blaming(plugin.type):
             plan = (_PLANNING.get(plugin.type) or self._installed[plugin.type]())(request)
             self._check(plan)
@@ -81,6 +121,11 @@ class Plugins:
             if not earlier.issuperset(role.after):
                 raise ValueError(f"role {role.name} comes after one that is not listed before it")
             earlier.add(role.name)
+            if role.ports < 1:
+                raise ValueError("every task has at least one port")
+            checked_image(role.image)
+        for place in (*plan.inputs.values(), *plan.outputs.values()):
+            checked_place(place)
         if not all(type(n) is int and 0 <= n < 2**63 for role in roles for n in (role.replicas, *role.size)):
             raise ValueError("replicas and resources should be whole numbers from 0")
         if not any(role.deciders > 0 for role in roles):
@@ -105,7 +150,17 @@ def roles_of(plan: LaunchPlan) -> list[RoleSpec]:
 def _stored(role: Role) -> RoleSpec:
     deciders = role.replicas if role.deciders is None else min(role.deciders, role.replicas)
     size = role.resources
-    return RoleSpec(role.name, role.replicas, size.slots, round(size.cpus * 1000), size.memory, deciders, role.linger)
+    return RoleSpec(
+        role.name,
+        role.replicas,
+        size.slots,
+        round(size.cpus * 1000),
+        size.memory,
+        deciders,
+        role.linger,
+        role.ports,
+        role.image,
+    )
 
 
 @contextmanager

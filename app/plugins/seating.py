@@ -1,6 +1,7 @@
 """What each task of a plan runs, once the gang has been placed."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -25,22 +26,33 @@ def process_of(plan: LaunchPlan, seat: Seat, gang: Gang, job_command: Sequence[s
     if addresses := [[each.address, each.port] for name in role.after for each in gang.roles.get(name, ())]:
         settings = {"addresses": addresses, "command": process.command}
         waiting = run_runner(seat, python_of(job_command), "wait", settings, process.env)
-        return dataclasses.replace(waiting, files={**process.files, **waiting.files})
+        return dataclasses.replace(process, command=waiting.command, files={**process.files, **waiting.files})
     return process
 
 
-def examples_of(plan: LaunchPlan) -> dict[str, Process]:
-    """The first task of each role, at made-up addresses and with no real key."""
+def examples_of(plan: LaunchPlan, most: int) -> dict[str, list[Process]]:
+    """The first few tasks of each role, at made-up addresses and with no real key."""
+    ports = itertools.count(20000)
     seats = [
-        Seat(role.name, index, rank, f"host-{rank}", 20000 + rank, "gpu" * bool(role.slots), "/scratch")
+        Seat(
+            role.name,
+            index,
+            rank,
+            f"host-{rank}",
+            [*itertools.islice(ports, role.ports)],
+            "gpu" * bool(role.slots),
+            "/scratch",
+        )
         for rank, (role, index) in enumerate(seats_of(roles_of(plan)))
     ]
     gang = gang_of(seats, "0" * 64)
-    return {role.name: role.process(gang.roles[role.name][0], gang) for role in plan.roles if role.replicas}
+    return {
+        role.name: [role.process(seat, gang) for seat in gang.roles.get(role.name, ())[:most]] for role in plan.roles
+    }
 
 
 def _check(process: Process) -> None:
-    texts = (*process.command, *process.env, *process.env.values(), *process.files.values())
+    texts = (*process.command, *process.preparation, *process.env, *process.env.values(), *process.files.values())
     if isinstance(process.command, str) or not process.command or any(map(check_text, texts)):
         raise ValueError("a process needs a list of words, and text for its variables and files")
     if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", path) for path in process.files):

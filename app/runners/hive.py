@@ -7,6 +7,7 @@ import importlib
 import itertools
 import logging
 import os
+import re
 import sys
 import time
 import urllib.parse
@@ -80,7 +81,10 @@ class _Session:
             retries=1,
             **({"verify_cert": True} if url.scheme in ("hives", "https") else {}),
         )
-        self._cursor = connection.cursor(user, {"set:hiveconf:hive.query.tag": ",".join(tags)} if tags else None)
+        self._cursor = connection.cursor(user)
+        if tags:
+            # Spark refuses it among a session's settings.
+            self._cursor.execute("SET hive.query.tag=" + re.sub(r"[^\w,.:=@/ -]", "_", ",".join(tags)))
 
     def run(self, query: dict[str, Any]) -> None:
         """The last statement's rows are the result."""

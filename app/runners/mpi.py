@@ -34,12 +34,15 @@ def main() -> None:
         sys.exit(mpi_worker.run_there(address, port, settings["key"], " ".join(words)))
     elif step == "hydra":
         become([arguments[0], *_hydra_watched(arguments[1:])])
+    elif arguments and not (settings["ranks"] or shutil.which("mpiexec")):
+        become(arguments)
     else:
-        _launch(settings)
+        _launch(settings, arguments or settings["command"])
 
 
-def _launch(settings: dict[str, Any]) -> None:
-    command, slots = settings["command"], settings["slots"]
+def _launch(settings: dict[str, Any], command: list[str]) -> None:
+    """With no `ranks`, the command is run once, and may call mpiexec."""
+    slots = settings["slots"]
     own_line = os.path.basename(command[0]) in _LAUNCHERS
     mpiexec = _find(command[0] if own_line else "mpiexec")
     version = subprocess.run([mpiexec, "--version"], capture_output=True, text=True, errors="replace").stdout
@@ -58,8 +61,8 @@ def _launch(settings: dict[str, Any]) -> None:
     os.environ["TMPDIR"] = SCRATCH
     if own_line:
         command = [mpiexec, *(_hydra_watched(command[1:]) if hydra else command[1:])]
-    elif not _launches_ranks(command):
-        command = [mpiexec, "-n", str(len(hosts) * slots), *_watched(command)]
+    elif settings["ranks"] and not _launches_ranks(command):
+        command = [mpiexec, "-n", str(settings["ranks"]), *_watched(command)]
     become(command, {name: value for name, value in env.items() if name == "PATH" or name not in os.environ})
 
 

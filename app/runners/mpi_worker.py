@@ -17,8 +17,9 @@ from .support import SCRATCH, cannot_start, connect, exit_code, fail, on_stop
 RANK_SCRIPT = """
 pipes=$CORRAL_SCRATCH_DIR/${OMPI_COMM_WORLD_LOCAL_RANK:-$MPI_LOCALRANKID}
 [ -p "$pipes.1" ] && exec >"$pipes.1" 2>"$pipes.2"
+export CORRAL_MPI_RANK=${OMPI_COMM_WORLD_RANK:-$PMI_RANK}
 "$@" && exit
-echo "$? ${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" >"$CORRAL_SCRATCH_DIR/failures"
+echo "$? $CORRAL_MPI_RANK" >"$CORRAL_SCRATCH_DIR/failures"
 exec sleep 60 >/dev/null 2>&1
 """
 _NONCE_SIZE = _PROOF_SIZE = 32

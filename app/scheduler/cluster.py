@@ -119,8 +119,7 @@ class Cluster:
         for host in {each.host for each in held.values()} & self.hosts.keys() if gang is not before else ():
             self._put(self.hosts[host].holding(gang))
         for allocation in seats.values():
-            if allocation.port is not None:
-                self.taken_ports.add(allocation.port)
+            self.taken_ports.update(allocation.ports)
             # A task can outlive its host's place in the inventory.
             if use := self.hosts.get(allocation.host):
                 self._put(use.holding(gang, allocation))
@@ -133,7 +132,7 @@ class Cluster:
             del self.gangs[key], self.seats[key]
             self._count(gang, -1)
         if gang.request.demand.node_id is None:
-            self.taken_ports.discard(allocation.port or 0)
+            self.taken_ports.difference_update(allocation.ports)
             if use := self.hosts.get(allocation.host):
                 self._put(use.releasing(key, allocation))
             _meter(self.pools[gang.pool], gang, -len(allocation.device_ids), max(now, gang.start_time))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from app.domain.hosts import Allocation
@@ -137,11 +137,11 @@ class Outlook:
         return self.backfill and reservation.admits(self.request, max(start, self.now))
 
     def with_ports(self, allocations: Allocations) -> Allocations | None:
-        wanted: Sequence[bool] = [part.ports for part in self.request.demand.parts for _ in range(part.replicas)]
+        wanted = [part.ports for part in self.request.demand.parts for _ in range(part.replicas)]
         if not any(wanted):
             return allocations
         free = itertools.filterfalse(self.cluster.taken_ports.__contains__, self.cluster.ports)
         if len(ports := list(itertools.islice(free, sum(wanted)))) < sum(wanted):
             return None
-        pairs = zip(allocations, wanted, strict=True)
-        return tuple(dataclasses.replace(each, port=ports.pop(0)) if port else each for each, port in pairs)
+        pairs, rest = zip(allocations, wanted, strict=True), iter(ports)
+        return tuple(dataclasses.replace(each, ports=tuple(itertools.islice(rest, count))) for each, count in pairs)

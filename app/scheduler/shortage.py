@@ -77,7 +77,7 @@ def why_impossible(cluster: Cluster, demand: Demand) -> str | None:
 
 
 def _why_impossible(cluster: Cluster, demand: Demand) -> str | None:
-    if sum(part.replicas for part in demand.parts if part.ports) > len(cluster.ports):
+    if sum(part.replicas * part.ports for part in demand.parts) > len(cluster.ports):
         return f"each task needs a port, and the engine has only {len(cluster.ports)} to hand out"
     rooms = {use.host.name: use.ideal for use in cluster.in_pool(demand.pool)}
     if fit(cluster.catalog, demand.parts, rooms):

@@ -1,6 +1,7 @@
 """Checks a submission against the pool, the node and the limits, and makes a job of it."""
 
 import dataclasses
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,13 +27,17 @@ from app.domain.roles import RoleSpec
 from app.domain.settings import Settings
 from app.domain.states import JobState, NodeState
 from app.domain.units import Micros, format_duration
+from app.engines.interface import Engine
 from app.plugins import waitable
 from app.plugins.messages import Expansion
 from app.plugins.registry import Plugins, roles_of
 from app.scheduler.requests import Demand
+from app.scheduler.rooms import HostUse
 from app.scheduler.shortage import why_impossible
 from app.services.access import Caller, authorize_owner, check_os_user
-from app.services.planning import with_defaults, with_roles
+from app.services.belongings import with_volumes, without_runtime
+from app.services.planning import Applicant, with_defaults, with_roles, with_secrets
+from app.services.uploads import UploadService
 from app.store import jobs, nodes
 
 _NO_PLUGIN = Expansion()
@@ -53,32 +58,50 @@ class Submission:
     array: Mapping[str, Any] | None = None
     inputs: Sequence[str] | None = None
     plugin: PluginSpec | None = None
+    upload: str = ""
+    """Its name or its digest."""
+    alias: str | None = None
 
 
 class Admission:
-    def __init__(self, memory: Memory, settings: Settings, plugins: Plugins, separates_users: bool) -> None:
+    def __init__(
+        self, memory: Memory, settings: Settings, plugins: Plugins, engine: Engine, uploads: UploadService
+    ) -> None:
         self.plugins = plugins
-        self._separates_users = separates_users
+        self._engine = engine
+        self._uploads = uploads
         self._memory = memory
         self._settings = settings
 
     def admit(
-        self, connection: Connection, caller: Caller, project: str, given: Submission, now: Micros
+        self, connection: Connection, caller: Caller, project: str, given: Submission, now: Micros, validate_only: bool
     ) -> tuple[Job, PrivateEnv]:
-        check_os_user(caller, self._separates_users)
+        check_os_user(caller, self._engine.separates_users)
         spec, pool, plugin, private = given.spec, given.pool, given.plugin, given.private
         node = _find_node(connection, project, spec.node) if spec.node else None
         if node:
             authorize_owner(caller, project, node.account)
-            spec, pool = _fit_to_node(spec, pool, node), node.pool
-        expansion = self.plugins.expand(plugin, spec, caller.account) if plugin else _NO_PLUGIN
+            spec, pool = _fit_to_node(spec, pool, node, self._settings), node.pool
+        else:
+            pool = self.checked_pool(pool, spec)
+        expansion = _NO_PLUGIN
+        if plugin:
+            spec = dataclasses.replace(spec, nonce=uuid.uuid4().hex, host_slots=self._host_slots(pool))
+            expansion = self.plugins.expand(plugin, spec, Applicant(caller.account, project, given.alias))
         if plugin and (plan := expansion.plan):
             plugin = plugin if plan.custom is None else PluginSpec(plugin.type, plan.custom)
-            private = dataclasses.replace(private, secrets={**private.secrets, **plan.secrets})
+            private = with_secrets(private, plan)
+            given = dataclasses.replace(
+                given, priority=given.priority or plan.priority, labels={**plan.labels, **given.labels}
+            )
             if node:
                 _check_roles_on_node(roles_of(plan), node)
-        spec = _expanded(spec, expansion)
-        pool = pool if node else self.checked_pool(pool, spec)
+        spec = with_volumes(_expanded(spec, expansion), project, self._settings)
+        if spec.images and not self._engine.runs_containers():
+            spec = without_runtime(spec, pool, self._settings, validate_only)
+        spec = self.within_pool_limits(spec, pool, given.grace_period_given)
+        if spec.time_limit is None and expansion.plan:
+            spec = dataclasses.replace(spec, time_limit=expansion.plan.fallback_time_limit)
         self.check_priority(caller, given.priority, pool)
         array = self._array(given, expansion)
         others = _find_dependencies(connection, caller, spec, expansion)
@@ -90,12 +113,14 @@ class Admission:
             type=given.type or (expansion.plan.job_type if expansion.plan else "EXPERIMENT" if array else "COMMAND"),
             priority=given.priority,
             labels=given.labels,
-            spec=self.within_pool_limits(spec, pool, given.grace_period_given),
+            spec=spec,
             create_time=now,
             queue_time=now,
             position=now,
             node_id=node.id if node else None,
             request_id=given.request_id,
+            alias=given.alias,
+            upload=self._uploads.existing(project, given.upload) if given.upload else None,
             awaited=[each for each in spec.after if others[each[0]].state is not JobState.SUCCEEDED],
             array=array,
             plugin=plugin and waitable.following(plugin, others),
@@ -103,9 +128,23 @@ class Admission:
         self.check_can_wait(connection, job)
         return job, private
 
-    def resized(self, job: Job, spec: JobSpec) -> JobSpec:
+    def resized(self, job: Job, spec: JobSpec, pool: str) -> JobSpec:
         """With its roles planned anew."""
-        return with_roles(spec, self.plugins.plan(job.plugin, spec, job.account)) if job.plugin and spec.roles else spec
+        if not (job.plugin and spec.roles):
+            return spec
+        spec = dataclasses.replace(spec, host_slots=self._host_slots(pool))
+        return with_roles(spec, self.plugins.plan(job.plugin, spec, job))
+
+    def as_stored(self, plugin: PluginSpec, like: Job) -> PluginSpec:
+        """Less its secrets."""
+        custom = self.plugins.plan(plugin, like.spec, like).custom
+        return plugin if custom is None else PluginSpec(plugin.type, custom)
+
+    def _host_slots(self, pool: str) -> int:
+        notes = self._memory.cluster.catalog.notes
+        if (key := ("host slots", pool)) not in notes:
+            notes[key] = max(map(_largest_group, self._memory.cluster.in_pool(pool)), default=0)
+        return int(notes[key])
 
     def within_pool_limits(self, spec: JobSpec, pool: str, grace_period_given: bool = False) -> JobSpec:
         rules = self._settings.pool(pool)
@@ -189,6 +228,11 @@ class Admission:
         return ArrayJob(**fields, has_inputs=given.inputs is not None)
 
 
+def _largest_group(use: HostUse) -> int:
+    """A task's devices are all of one model."""
+    return max((len(use.host.inventory & {each.id for each in group.devices}) for group in use.host.groups), default=0)
+
+
 def _expanded(spec: JobSpec, expansion: Expansion) -> JobSpec:
     if expansion.plan:
         spec = with_defaults(with_roles(spec, expansion.plan), expansion.plan)
@@ -227,7 +271,7 @@ def _find_node(connection: Connection, project: str, text: str) -> Node:
     return node
 
 
-def _fit_to_node(spec: JobSpec, pool: str, node: Node) -> JobSpec:
+def _fit_to_node(spec: JobSpec, pool: str, node: Node, settings: Settings) -> JobSpec:
     conflicts = {
         "pool": pool not in ("", node.pool),
         "replicas": spec.replicas not in (1, node.workers),
@@ -241,7 +285,9 @@ def _fit_to_node(spec: JobSpec, pool: str, node: Node) -> JobSpec:
                 f"in pool {node.pool}; leave it out",
                 field=field,
             )
-    return dataclasses.replace(spec, replicas=node.workers, slots=node.slots, slots_given=True)
+    runtime = settings.runtime(node.settings["runtimeVersion"])
+    image = spec.image or (runtime.image if runtime else "")
+    return dataclasses.replace(spec, replicas=node.workers, slots=node.slots, slots_given=True, image=image)
 
 
 def _check_roles_on_node(roles: Sequence[RoleSpec], node: Node) -> None:

@@ -11,6 +11,7 @@ from app.domain.settings import Settings
 from app.domain.states import JobState
 from app.services.access import Caller, authorize_owner
 from app.services.admission import Admission
+from app.services.belongings import no_runtime
 from app.store import arrays, jobs, runs
 from app.store.transaction import Transaction
 
@@ -104,9 +105,11 @@ class Editor:
             raise FailedPrecondition(
                 f"can be changed only while a job is QUEUED; this is {job.state}", field="resources"
             )
-        if resized:
+        if resized or (pool != job.pool and job.state is JobState.QUEUED):
             spec = dataclasses.replace(spec, slots_given=spec.slots_given or "slots" in resized)
-            edited.spec = self._admission.resized(job, spec)
+            edited.spec = self._admission.resized(job, spec, pool)
+        if spec.on_host and pool != job.pool and not self._settings.pool(pool).images_on_host:
+            raise no_runtime(pool, "pool")
         if job.node_id is None and (resized or pool != job.pool):
             self._admission.check_possible(edited)
         return edited

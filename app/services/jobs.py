@@ -1,5 +1,6 @@
 """What people do with jobs."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -7,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from app.controller.memory import Memory
-from app.domain.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
-from app.domain.jobs import EndReason, Job, PluginSpec
+from app.domain.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, quoted
+from app.domain.jobs import EndReason, Job
 from app.domain.names import ANY, Ref
 from app.domain.queries import ListQuery, Page
 from app.domain.roles import seat_of
@@ -79,8 +80,18 @@ class JobService:
         def store(transaction: Transaction) -> Job:
             connection = transaction.connection
             if submission.request_id and (first := jobs.find_by_request(connection, project, submission.request_id)):
-                return _same_request(first, caller, submission)
-            job, private = self._admission.admit(connection, caller, project, submission, transaction.now)
+                if not self._is_repeat(first, caller, submission):
+                    problem = f"was already used for a different job, {first.name}; use a new one"
+                    raise AlreadyExists(problem, field="requestId")
+                return first
+            if submission.alias and (first := _find_named(connection, project, submission.alias)):
+                if first.delete_time or not (first.alias and self._is_repeat(first, caller, submission)):
+                    problem = f"A different job, {first.name}, has the name {submission.alias}"
+                    raise AlreadyExists(f"{problem}; delete it, or choose another name.")
+                return first
+            job, private = self._admission.admit(
+                connection, caller, project, submission, transaction.now, validate_only
+            )
             if not validate_only:
                 jobs.add(transaction, job, self._vault.seal(private), submission.inputs or ())
             return job
@@ -100,6 +111,12 @@ class JobService:
         (view,) = self._viewer.views(*await self._database.read(read), advise=True)
         await self._viewer.add_estimates([view], _PATIENCE_FOR_ONE)
         return view
+
+    async def get_named(self, caller: Caller, project: str, name: str) -> Job:
+        authorize_project(caller, project)
+        if (job := await self._database.read(lambda connection: _find_named(connection, project, name))) is None:
+            raise NotFound(f"There is no job {quoted(name)} in project {project}.")
+        return job
 
     async def list(self, caller: Caller, project: str, query: ListQuery) -> Page[JobView]:
         scope = authorize_listing(caller, project)
@@ -163,13 +180,29 @@ class JobService:
 
         return await self._change(caller, project, job_id, retry)
 
-    async def delete(self, caller: Caller, project: str, job_id: int) -> None:
+    async def delete(self, caller: Caller, project: str, job_id: int, force: bool = False) -> None:
+        """With `force`, one that has not ended is cancelled, and goes when it has."""
+
         def delete(transaction: Transaction, job: Job) -> None:
-            if not job.state.ended:
+            if job.state.ended:
+                jobs.remove(transaction, job)
+            elif force:
+                runs.update(transaction, job, delete_time=job.delete_time or transaction.now)
+                runs.interrupt(transaction, job, EndReason.CANCELLED, f"It was deleted by {caller.account}.")
+            else:
                 raise FailedPrecondition(f"Job {job.id} is {job.state}; cancel it and let it end before deleting it.")
-            jobs.remove(transaction, job)
 
         await self._change(caller, project, job_id, delete)
+
+    async def settled(self, caller: Caller, project: str, job_id: int, timeout: float) -> bool:
+        """Waits for one that is being cancelled or deleted. Returns whether that is over."""
+        authorize_project(caller, project)
+
+        async def read() -> bool:
+            job = await self._database.read(lambda connection: jobs.find(connection, job_id))
+            return job is None or job.project != project or not (job.delete_time or job.state is JobState.STOPPING)
+
+        return await self._watches.until(caller, Ref("jobs", job_id), read, bool, timeout)
 
     async def tasks(
         self, caller: Caller, project: str, job_id: int, selection: Selection, query: ListQuery
@@ -216,22 +249,24 @@ class JobService:
 
         return self._viewer.views(*await self._database.write(caller.account, write))[0]
 
+    def _is_repeat(self, first: Job, caller: Caller, given: Submission) -> bool:
+        """Answering a different job with the first one would lose it silently."""
+        identity = attrgetter("working_directory", "env", "node")
+        return (
+            first.account == caller.account
+            and identity(first.spec) == identity(given.spec)
+            and given.spec.command in ("", first.spec.command)
+            and (first.upload or "").rpartition("/")[2] == given.upload.rpartition("/")[2]
+            and (
+                not first.spec.roles
+                or first.plugin == (given.plugin and self._admission.as_stored(given.plugin, first))
+            )
+        )
 
-def _same_request(first: Job, caller: Caller, submission: Submission) -> Job:
-    """Answering a different job with the first one would lose it silently."""
-    identity = attrgetter("working_directory", "env", "node")
-    if (
-        first.account != caller.account
-        or identity(first.spec) != identity(submission.spec)
-        or submission.spec.command not in ("", first.spec.command)
-        or (first.spec.roles and not _same_plugin(first.plugin, submission.plugin))
-    ):
-        raise AlreadyExists(f"was already used for a different job, {first.name}; use a new one", field="requestId")
-    return first
 
-
-def _same_plugin(stored: PluginSpec | None, given: PluginSpec | None) -> bool:
-    """What is stored may lack a secret."""
-    if stored is None or given is None:
-        return False
-    return stored.type == given.type and all(given.custom.get(key) == value for key, value in stored.custom.items())
+def _find_named(connection: Connection, project: str, name: str) -> Job | None:
+    """A job with no name of its own goes by its id."""
+    if (job := jobs.find_by_alias(connection, project, name)) or not re.fullmatch("[1-9][0-9]{0,17}", name):
+        return job
+    job = jobs.find(connection, int(name))
+    return job if job and job.project == project and job.alias is None else None

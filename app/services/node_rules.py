@@ -10,6 +10,8 @@ from app.domain.accelerators import AcceleratorType, type_name_for
 from app.domain.errors import AlreadyExists, FailedPrecondition, InvalidArgument, listed, quoted, suggestion
 from app.domain.nodes import Node, NodeSettings, disk_name
 from app.domain.settings import Settings
+from app.engines.interface import Engine
+from app.services.belongings import no_runtime
 from app.store import disks, nodes
 from app.store.transaction import Transaction
 
@@ -44,12 +46,14 @@ def _given_config(given: NodeSettings) -> dict[str, str]:
     }
 
 
-def check_runtime(given: NodeSettings, settings: Settings) -> None:
+def check_runtime(given: NodeSettings, pool: str, settings: Settings, engine: Engine) -> None:
     if not (name := given.get("runtimeVersion")):
         raise InvalidArgument("is required; 'host' runs on the machine as it is", field="runtimeVersion")
-    if settings.runtime(name) is None:
+    if (runtime := settings.runtime(name)) is None:
         hint = suggestion(name, settings.runtime_names())
         raise InvalidArgument(f"{quoted(name)} is not configured; {hint}", field="runtimeVersion")
+    if runtime.image and not (settings.pool(pool).images_on_host or engine.runs_containers()):
+        raise no_runtime(pool, "runtimeVersion")
 
 
 def with_defaults(given: NodeSettings, accelerator: AcceleratorType) -> NodeSettings:

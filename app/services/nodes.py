@@ -13,6 +13,7 @@ from app.domain.nodes import Node, NodeSettings, NodeView, Operation, QueuedReso
 from app.domain.queries import ListQuery, Page
 from app.domain.settings import Settings
 from app.domain.states import NodeState, is_legal
+from app.engines.interface import Engine
 from app.services import node_rules
 from app.services.access import Caller, authorize_listing, authorize_owner, authorize_project, check_os_user
 from app.services.fleet import FleetService
@@ -58,8 +59,8 @@ def worker_rank(node: Node, worker_id: str, field: str) -> int:
 
 
 class NodeService:
-    def __init__(self, database: Database, fleet: FleetService, settings: Settings, separates_users: bool) -> None:
-        self._separates_users = separates_users
+    def __init__(self, database: Database, fleet: FleetService, settings: Settings, engine: Engine) -> None:
+        self._engine = engine
         self._database = database
         self._fleet = fleet
         self._settings = settings
@@ -105,9 +106,9 @@ class NodeService:
         given: NodeSettings,
         queued: QueuedResource | None = None,
     ) -> Node:
-        check_os_user(caller, self._separates_users)
+        check_os_user(caller, self._engine.separates_users)
         accelerator = node_rules.choose_accelerator(given, name.pool, self._fleet.accelerator_types(name.pool))
-        node_rules.check_runtime(given, self._settings)
+        node_rules.check_runtime(given, name.pool, self._settings, self._engine)
         if other := nodes.find_by_name(transaction.connection, name):
             if other.state is NodeState.QUEUED:
                 raise AlreadyExists(

@@ -5,17 +5,28 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from app.domain.errors import InvalidArgument
-from app.domain.jobs import Job, JobSpec
+from app.domain.jobs import Job, JobSpec, PrivateEnv
 from app.domain.roles import RoleSpec
 from app.plugins.registry import Plugins, blaming, roles_of
 from app.plugins.seating import examples_of
 from corral.plugins import LaunchPlan, Process
 
+_MOST_TASKS_SHOWN = 16
+
+
+class Applicant(NamedTuple):
+    """What a plugin may know of a job that does not exist yet."""
+
+    account: str
+    project: str
+    alias: str | None
+
 
 class PlannedRole(NamedTuple):
     role: RoleSpec
     after: Sequence[str]
-    process: Process
+    processes: Sequence[Process]
+    """Of its first tasks."""
 
 
 def with_roles(spec: JobSpec, plan: LaunchPlan) -> JobSpec:
@@ -34,15 +45,24 @@ def with_defaults(spec: JobSpec, plan: LaunchPlan) -> JobSpec:
         time_limit=spec.time_limit or plan.time_limit,
         max_retries=spec.max_retries or plan.max_retries,
         secret_names=sorted({*spec.secret_names, *plan.secrets}),
+        inputs={**plan.inputs, **spec.inputs},
+        outputs={**plan.outputs, **spec.outputs},
+        volumes=[*spec.volumes, *plan.volumes],
+        registry_user=spec.registry_user or plan.registry_user,
     )
+
+
+def with_secrets(private: PrivateEnv, plan: LaunchPlan) -> PrivateEnv:
+    password = private.registry_password or plan.registry_password
+    return dataclasses.replace(private, secrets={**private.secrets, **plan.secrets}, registry_password=password)
 
 
 def preview(plugins: Plugins, job: Job) -> list[PlannedRole]:
     spec = job.spec
     if not (spec.roles and job.plugin):
-        role = RoleSpec("main", spec.replicas, spec.slots, spec.millicpus, spec.memory, spec.replicas, 0)
-        return [PlannedRole(role, (), Process(spec.argv))]
-    plan = plugins.plan(job.plugin, spec, job.account)
+        role = RoleSpec("main", spec.replicas, spec.slots, spec.millicpus, spec.memory, spec.replicas)
+        return [PlannedRole(role, (), [Process(spec.argv)])]
+    plan = plugins.plan(job.plugin, spec, job)
     with blaming(job.plugin.type):
-        after, processes = {role.name: role.after for role in plan.roles}, examples_of(plan)
+        after, processes = {role.name: role.after for role in plan.roles}, examples_of(plan, _MOST_TASKS_SHOWN)
     return [PlannedRole(role, after[role.name], processes[role.name]) for role in spec.roles]

@@ -1,9 +1,8 @@
 """Every service, wired together once."""
 
-from collections.abc import Callable
-
 from app.controller.memory import Memory
 from app.controller.telemetry import Telemetry
+from app.data_folder import DataFolder
 from app.domain.settings import Settings
 from app.engines.interface import Engine
 from app.plugins.registry import Plugins
@@ -11,6 +10,7 @@ from app.services.accounts import AccountService
 from app.services.admission import Admission
 from app.services.disks import DiskService
 from app.services.events import EventService
+from app.services.files import FileService
 from app.services.fleet import FleetService
 from app.services.forecasts import Forecaster
 from app.services.guests import GuestService
@@ -22,6 +22,7 @@ from app.services.nodes import NodeService
 from app.services.operations import OperationService
 from app.services.queue import QueueService
 from app.services.queued_resources import QueuedResourceService
+from app.services.uploads import UploadService
 from app.services.usage import UsageService
 from app.services.watches import Watches
 from app.store.database import Database
@@ -38,17 +39,22 @@ class Services:
         vault: Vault,
         settings: Settings,
         plugins: Plugins,
-        folder_token: Callable[[], str | None],
+        folder: DataFolder,
+        public_url: str | None,
     ) -> None:
         self._database = database
         self.settings = settings
+        self.public_url = public_url
+        self.machine = engine.machine
         self.watches = Watches(settings.limits.streams_per_account)
         database.subscribe(self.watches)
         engine.subscribe(self.watches.on_engine_event)
-        self.accounts = AccountService(database, engine, self.watches, vault, folder_token)
+        self.accounts = AccountService(database, engine, self.watches, vault, folder.current_token)
         self.usage = UsageService(database, memory, settings)
         self.fleet = FleetService(database, memory, settings)
         self.hosts = HostService(database, memory, engine, telemetry, settings)
+        self.uploads = UploadService(database, self.watches, folder, settings.limits)
+        self.files = FileService(database, engine, memory, self.watches, vault, settings)
         viewer = JobViewer(memory, telemetry, Forecaster(memory, database))
         self.jobs = JobService(
             database,
@@ -56,10 +62,10 @@ class Services:
             viewer,
             self.watches,
             vault,
-            Admission(memory, settings, plugins, engine.separates_users),
+            Admission(memory, settings, plugins, engine, self.uploads),
             settings,
         )
-        self.nodes = NodeService(database, self.fleet, settings, engine.separates_users)
+        self.nodes = NodeService(database, self.fleet, settings, engine)
         self.queue = QueueService(database, memory, self.jobs.editor)
         self.queued_resources = QueuedResourceService(database, memory, self.nodes)
         self.operations = OperationService(database, self.watches)

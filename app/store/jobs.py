@@ -70,6 +70,15 @@ def find_by_request(connection: Connection, project: str, request_id: str) -> Jo
     return _job(row) if row else None
 
 
+def find_by_alias(connection: Connection, project: str, alias: str) -> Job | None:
+    row = connection.execute(_ALL.where(jobs.c.project == project, jobs.c.alias == alias)).first()
+    return _job(row) if row else None
+
+
+def uses_upload(connection: Connection, upload: str) -> bool:
+    return connection.execute(select(jobs.c.id).where(jobs.c.upload == upload).limit(1)).first() is not None
+
+
 def sealed_env(connection: Connection, job_id: int) -> bytes | None:
     sealed: bytes | None = connection.execute(_SEALED_ENV, {"id": job_id}).scalar()
     return sealed

@@ -9,7 +9,7 @@ from app.store.tables import elements, jobs
 from app.store.transaction import Transaction
 
 FRESH = {
-    **dict.fromkeys(("exit_code", "end_reason", "progress", "passed", "start_time", "end_time")),
+    **dict.fromkeys(("exit_code", "end_reason", "progress", "passed", "start_time", "stop_time", "end_time")),
     "end_message": "",
 }
 
@@ -25,6 +25,8 @@ def move(
 ) -> None:
     if state.ended:
         values["end_time"] = transaction.now
+    elif state is JobState.STOPPING:
+        values["stop_time"] = transaction.now
     elif state is JobState.QUEUED:
         values.update(FRESH, queue_time=transaction.now)
     if state is JobState.SUCCEEDED:

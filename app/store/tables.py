@@ -56,6 +56,7 @@ def _run_columns() -> list[Column[Any]]:
         Column("passed", String),
         _required("queue_time", Number),
         Column("start_time", Number),
+        Column("stop_time", Number),
         Column("end_time", Number),
     ]
 
@@ -107,6 +108,9 @@ jobs = Table(
     _required("ranked_as", String),
     Column("node_id", Number),
     Column("request_id", String),
+    Column("alias", String),
+    Column("upload", String),
+    Column("delete_time", Number),
     _required("create_time", Number),
     _required("awaited", Json),
     Column("usage", Json),
@@ -259,7 +263,7 @@ tasks = Table(
     _required("device_ids", Json),
     _required("millicpus", Number),
     _required("memory", Number),
-    Column("port", Number),
+    _required("ports", Json),
     Column("exit_code", Number),
     Column("fault", String),
     _required("message", String),
@@ -369,6 +373,8 @@ def _partial_index(name: str, where: Any, *columns: Column[Any], unique: bool = 
 for _table in (jobs, operations):
     _request_id = _table.c.request_id
     _partial_index(f"{_table.name}_by_request", _request_id.is_not(None), _table.c.project, _request_id, unique=True)
+_partial_index("jobs_by_alias", jobs.c.alias.is_not(None), jobs.c.project, jobs.c.alias, unique=True)
+_partial_index("jobs_by_upload", jobs.c.upload.is_not(None), jobs.c.upload)
 _partial_index("jobs_by_node", jobs.c.node_id.is_not(None), jobs.c.node_id)
 _partial_index("tasks_by_node", tasks.c.node_id.is_not(None), tasks.c.node_id)
 _partial_index("tasks_unreleased", ~tasks.c.released, tasks.c.id)

@@ -22,7 +22,7 @@ _UNBOOK = allocations.delete().where(allocations.c.task_id == bindparam("id"))
 
 def _task(row: Row[Any]) -> Task:
     values = dict(zip(tasks.c.keys(), row, strict=False))
-    values["device_ids"] = tuple(values["device_ids"])
+    values.update(device_ids=tuple(values["device_ids"]), ports=tuple(values["ports"]))
     allocation = Allocation(*(values.pop(name) for name in field_names(Allocation)))
     values.update(role=Role(values["role"]), state=TaskState(values["state"]))
     values["fault"] = values["fault"] and Fault(values["fault"])
@@ -150,5 +150,5 @@ def save(transaction: Transaction, task: Task, state: TaskState, reason: str, **
 def _booked_items(task: Task) -> list[tuple[str, str]]:
     if task.borrows:
         return []
-    ports = [] if task.allocation.port is None else [("port", str(task.allocation.port))]
+    ports = [("port", str(port)) for port in task.allocation.ports]
     return [("device", device) for device in task.allocation.device_ids] + ports

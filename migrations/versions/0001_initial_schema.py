@@ -123,6 +123,7 @@ def upgrade() -> None:
         sa.Column("passed", String, nullable=True),
         sa.Column("queue_time", Number, nullable=False),
         sa.Column("start_time", Number, nullable=True),
+        sa.Column("stop_time", Number, nullable=True),
         sa.Column("end_time", Number, nullable=True),
         sa.Column("project", String, nullable=False),
         sa.Column("account", String, nullable=False),
@@ -134,6 +135,9 @@ def upgrade() -> None:
         sa.Column("ranked_as", String, nullable=False),
         sa.Column("node_id", Number, nullable=True),
         sa.Column("request_id", String, nullable=True),
+        sa.Column("alias", String, nullable=True),
+        sa.Column("upload", String, nullable=True),
+        sa.Column("delete_time", Number, nullable=True),
         sa.Column("create_time", Number, nullable=False),
         sa.Column("awaited", Json, nullable=False),
         sa.Column("usage", Json, nullable=True),
@@ -143,6 +147,14 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["project"], ["projects.name"]),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
+    )
+    op.create_index(
+        "jobs_by_alias",
+        "jobs",
+        ["project", "alias"],
+        unique=True,
+        sqlite_where=sa.text("alias IS NOT NULL"),
+        postgresql_where=sa.text("alias IS NOT NULL"),
     )
     op.create_index(
         "jobs_by_node",
@@ -161,7 +173,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("request_id IS NOT NULL"),
     )
     op.create_index("jobs_by_state", "jobs", ["state", "id"])
-
+    op.create_index(
+        "jobs_by_upload",
+        "jobs",
+        ["upload"],
+        sqlite_where=sa.text("upload IS NOT NULL"),
+        postgresql_where=sa.text("upload IS NOT NULL"),
+    )
     op.create_table(
         "operations",
         sa.Column("id", Number, nullable=False),
@@ -205,7 +223,6 @@ def upgrade() -> None:
         sqlite_where=sa.text("end_time IS NULL"),
         postgresql_where=sa.text("end_time IS NULL"),
     )
-
     op.create_table(
         "queued_resources",
         sa.Column("id", Number, nullable=False),
@@ -278,6 +295,7 @@ def upgrade() -> None:
         sa.Column("passed", String, nullable=True),
         sa.Column("queue_time", Number, nullable=False),
         sa.Column("start_time", Number, nullable=True),
+        sa.Column("stop_time", Number, nullable=True),
         sa.Column("end_time", Number, nullable=True),
         sa.Column("job_id", Number, nullable=False),
         sa.Column("job_name", String, nullable=False),
@@ -295,7 +313,6 @@ def upgrade() -> None:
         sqlite_where=sa.text("state = 'QUEUED'"),
         postgresql_where=sa.text("state = 'QUEUED'"),
     )
-
     op.create_table(
         "nodes",
         sa.Column("id", Number, nullable=False),
@@ -354,7 +371,7 @@ def upgrade() -> None:
         sa.Column("device_ids", Json, nullable=False),
         sa.Column("millicpus", Number, nullable=False),
         sa.Column("memory", Number, nullable=False),
-        sa.Column("port", Number, nullable=True),
+        sa.Column("ports", Json, nullable=False),
         sa.Column("exit_code", Number, nullable=True),
         sa.Column("fault", String, nullable=True),
         sa.Column("message", String, nullable=False),
@@ -385,9 +402,8 @@ def upgrade() -> None:
         "tasks",
         ["id"],
         sqlite_where=sa.text("released = 0"),
-        postgresql_where=sa.text("NOT released"),
+        postgresql_where=sa.text("released = 0"),
     )
-
     op.create_table(
         "allocations",
         sa.Column("host", String, nullable=False),
@@ -398,7 +414,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("host", "kind", "item"),
     )
     op.create_index("allocations_by_task", "allocations", ["task_id"])
-
     op.create_table(
         "attachments",
         sa.Column("node_id", Number, nullable=False),

@@ -2,9 +2,7 @@
 
 import os
 import pwd
-import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,13 +10,6 @@ import pytest
 from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to run tasks as other users")
-
-
-@pytest.fixture
-def open_folder():
-    os.chmod(folder := Path(tempfile.mkdtemp(prefix="corral-open-")), 0o755)
-    yield folder
-    shutil.rmtree(folder)
 
 
 @pytest.fixture(params=["reachable", "under a closed folder"])

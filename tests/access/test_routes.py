@@ -8,6 +8,7 @@ from tests.harness.waiting import eventually
 PEOPLE = ("outsider", "viewer", "member", "owner", "admin")
 ALLOWED = {
     "open": (*PEOPLE, "task"),
+    "signed": (),
     "task": ("task",),
     "anyone": PEOPLE,
     "viewers": PEOPLE[1:],
@@ -18,17 +19,19 @@ ALLOWED = {
 # By operation id, less the suffix of an API's version. Paths name the owner's account and work.
 ROWS = {
     "open": "checkHealth checkReadiness getInfo",
+    "signed": "followLink",
     "task": "getOwnTask setProgress setAttribute getAttribute deleteAttribute",
     "anyone": """listHosts getHost getHostStats getHostHistory listPools getPool getOwnAccount listAccounts listProjects
         getUsage listEvents getMetrics getJobs getJobsV2 getJobQueueStats getMaster getMe getResourcePools getAgents
-        getTasks""",
+        getTasks listAllJobs listAllClusters""",
     "viewers": """listJobs getJob waitJob listTasks getJobLogs streamJobLogs getNodeLogs listDisks getProject listNodes
         getNode getGuestAttributes listOperations getOperation waitOperation listQueuedResources getQueuedResource
-        listLocations getLocation listAcceleratorTypes getAcceleratorType listRuntimeVersions getRuntimeVersion""",
-    "members": "submitJob createNode createQueuedResource generateServiceIdentity",
+        listLocations getLocation listAcceleratorTypes getAcceleratorType listRuntimeVersions getRuntimeVersion
+        listFiles getFile signLink getStorage listClusters getCluster listOutputFiles listRemoteLogins pollJob""",
+    "members": "submitJob createNode createQueuedResource generateServiceIdentity createUpload getUpload createJob",
     "owner": """updateJob cancelJob retryJob deleteJob updateNode stopNode startNode deleteNode simulateMaintenanceEvent
         cancelOperation deleteOperation deleteQueuedResource resetQueuedResource deleteDisk updateJobQueue getAccount
-        listTokens createToken revokeToken""",
+        listTokens createToken revokeToken terminateJob""",
     "admin": """drainHost resumeHost simulateFault pausePool resumePool createAccount updateAccount updateProject
         disableAgent enableAgent""",
 }
@@ -39,7 +42,7 @@ NODE = {"acceleratorType": "v4-8", "runtimeVersion": "host"}
 def routes(**values):
     for path, methods in DOCUMENT["paths"].items():
         for method, operation in methods.items():
-            name = re.sub("(Alpha|Determined)$", "", operation["operationId"])
+            name = re.sub("(Alpha|Determined|BatchAi)$", "", operation["operationId"])
             yield name, method.upper(), re.sub(r"\{(\w+)\}", lambda part: values.get(part[1], "1"), path)
 
 
@@ -58,6 +61,8 @@ def test_every_route_needs_a_valid_token(api):
         for name, method, path in routes():
             if RULES[name] == "open":
                 api.get(path, headers={"Authorization": header})
+            elif RULES[name] == "signed":
+                api.refused("PERMISSION_DENIED", method, path, headers={"Authorization": header})
             else:
                 api.refused("UNAUTHENTICATED", method, path, content="{not json", headers={"Authorization": header})
 
@@ -79,6 +84,8 @@ def test_every_route_with_every_role(make_server, new_database_url):
     owner.post(owner.location() + "/queuedResources", {"tpu": {"nodeSpec": {"node": NODE}}}, queuedResourceId="q")
     values = {
         "project": admin.project,
+        "group": admin.project,
+        "number": "999",
         "location": "local",
         "pool": "local",
         "job": job["id"],
@@ -96,6 +103,8 @@ def test_every_route_with_every_role(make_server, new_database_url):
         "simulateFault": {"deviceId": "sim-v4-8-3-tpu0", "healthy": True},
         "updateJobQueue": {"updates": [{"jobId": job["id"], "weight": 2}]},
         "setProgress": 1,
+        "signLink": {"path": "model"},
+        "createJob": {},
         **dict.fromkeys(("waitJob", "waitOperation"), {"timeout": "0s"}),  # noqa: RUF024
     }
     calls = [
@@ -107,10 +116,10 @@ def test_every_route_with_every_role(make_server, new_database_url):
     for allowed, role, name, method, path in sorted(calls, key=lambda call: call[0]):
         status = clients[role].send(method, path, bodies.get(name)).status_code
         unseen = (role, name) == ("outsider", "updateJobQueue")
-        assert status in ((200, 400, 404, 409) if allowed else (404,) if unseen else (403,)), (role, method, path)
+        assert status in ((200, 204, 400, 404, 409) if allowed else (404,) if unseen else (403,)), (role, method, path)
 
-    for name, method, path in routes(project="demo", location="local"):
-        if "/projects/" in path:
+    for name, method, path in routes(project="demo", group="demo", location="local"):
+        if "/projects/" in path or "/resourceGroups/" in path:
             real, missing = (
                 clients["outsider"].send(method, each, bodies.get(name))
                 for each in (path, path.replace("demo", "none"))

@@ -10,7 +10,10 @@ import jsonschema
 from tests.harness.waiting import eventually
 
 DOCUMENT = json.loads((Path(__file__).parents[2] / "openapi/corral.json").read_text())
-_ROUTES = [(re.compile(re.sub(r"\{\w+\}", "[^/:]+", path)), path) for path in DOCUMENT["paths"]]
+_ROUTES = [
+    (re.compile(re.sub(r"\{\w+\}", "[^/:]+", path.replace("{path}", "(?s:.*)"))), path) for path in DOCUMENT["paths"]
+]
+_ERRORS = {"api": "DeterminedError", "subscriptions": "ArmError"}
 
 
 @functools.cache
@@ -21,7 +24,7 @@ def _validator(reference):
 def _check_against_schema(response):
     if response.headers.get("content-type") != "application/json" or response.url.path == "/openapi.json":
         return
-    reference = "#/components/schemas/" + ("DeterminedError" if response.url.path.startswith("/api/") else "ErrorReply")
+    reference = "#/components/schemas/" + _ERRORS.get(response.url.path.split("/")[1], "ErrorReply")
     if response.status_code == 200:
         route = next(path for pattern, path in _ROUTES if pattern.fullmatch(response.url.path))
         described = DOCUMENT["paths"][route][response.request.method.lower()]["responses"]["200"]
@@ -81,6 +84,11 @@ class Api:
         if path.startswith("/api/"):
             assert error.get("reason", "").upper() == status.replace("_", ""), response.text
             return error["error"]
+        if path.startswith("/subscriptions/"):
+            assert error.get("code") == {"UNAUTHENTICATED": "InvalidAuthenticationToken"}.get(status, status), (
+                response.text
+            )
+            return error["message"]
         assert (error.get("status"), error.get("code")) == (status, response.status_code), response.text
         return error["message"]
 
@@ -114,6 +122,12 @@ class Api:
 
     def tasks(self, job, **query):
         return self.get(f"/v1/{job['name']}/tasks", **query)["tasks"]
+
+    def file(self, job, path, **query):
+        return self.get(f"/v1/{job['name']}/files/{path}", **query)
+
+    def files(self, job, path="", **query):
+        return [each["name"] for each in self.file(job, path, **query)["files"]]
 
     def events(self, resource):
         return self.get("/v1/events", filter=f'resource = "{resource["name"]}"')["events"]

@@ -118,7 +118,7 @@ class Server:
         return asyncio.run(run())
 
     def client_environment(self, **extra):
-        return clean_environment(CORRAL_DATA_DIR=self.folder, CORRAL_PROJECT=self.api.project, **extra)
+        return clean_environment(**{"CORRAL_DATA_DIR": self.folder, "CORRAL_PROJECT": self.api.project, **extra})
 
     def cli(self, *arguments, env=None, expect=0, **options):
         done = subprocess.run(

@@ -13,6 +13,7 @@ from app.domain.settings import Settings
 from app.plugins.registry import Plugins
 from app.plugins.seating import examples_of
 from app.plugins.sql import statements_in
+from app.services.planning import Applicant
 from tests.harness.network import enter_own_network
 from tests.harness.server import ROOT, Server
 from tests.harness.tools import tool
@@ -142,16 +143,14 @@ def test_a_gang_that_is_too_large_or_conflicts_with_the_job_is_refused(api):
     assert refusal("presto", {"statement": "SELECT 1"}, command="ls").startswith("command: ")
 
 
-def test_a_run_policy_gives_defaults_and_what_is_only_recorded_says_so(api):
+def test_a_run_policy_gives_defaults_and_an_unknown_field_a_warning(api):
     custom = {
         "runPolicy": {"activeDeadlineSeconds": 60, "backoffLimit": 2},
-        "masterReplicas": {"image": "x"},
         "wrkers": 1,
     }
     job = planned(api, "pytorch", custom, maxRetries=5)
     assert (job["timeLimit"], job["maxRetries"]) == ("60s", 5)
     assert "did you mean 'workers'" in job["warnings"][0]
-    assert "only recorded" in job["warnings"][1]
     assert job["launchPlan"]["roles"][0]["env"]["WORLD_SIZE"] == "1"
 
 
@@ -181,7 +180,9 @@ def test_any_message_is_planned_or_refused_as_bad_input(plugin, custom):
     settings = Settings.model_validate({"endpoints": {kind: {"a": {"url": url}} for kind, url in ENDPOINTS.items()}})
     spec = JobSpec("" if plugin in ENDPOINTS else ["python"])
     try:
-        outcome = examples_of(Plugins(settings, {}).plan(PluginSpec(plugin, custom), spec, "ann"))
+        outcome = examples_of(
+            Plugins(settings, {}).plan(PluginSpec(plugin, custom), spec, Applicant("ann", "demo", None)), 1
+        )
     except InvalidArgument as error:
         outcome = error.field.startswith("plugin.custom")
     assert outcome

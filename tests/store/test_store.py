@@ -52,7 +52,18 @@ def add_job(transaction, name="", priority=0, labels=None, **fields):
 
 def add_task(transaction, *devices, host="h", port=None):
     job = add_job(transaction)
-    task = Task(0, job.id, None, job.name, 1, Role.MAIN, 0, Allocation(host, devices, port=port), "127.0.0.1", "boot")
+    task = Task(
+        0,
+        job.id,
+        None,
+        job.name,
+        1,
+        Role.MAIN,
+        0,
+        Allocation(host, devices, ports=(port,) if port else ()),
+        "127.0.0.1",
+        "boot",
+    )
     tasks.add(transaction, task)
     return task
 

@@ -12,7 +12,7 @@ from app.services.access import Caller
 
 # The fields in which Corral itself names other work. What people wrote is left as it is.
 _NAMING = frozenset({"message", "healthDescription", "blockedBy", "allocatedTo", "reservedFor"})
-_PEOPLES_OWN = frozenset({"env", "labels", "metadata", "custom", "attributes"})
+_PEOPLES_OWN = frozenset({"env", "labels", "metadata", "custom", "attributes", "inputs", "outputs", "tags"})
 
 
 async def concealing(caller: Caller, handling: Awaitable[Response]) -> Response:

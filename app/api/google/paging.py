@@ -48,9 +48,12 @@ class ListRequest:
     def reply(self, key: str, page: Page[Item], render: Callable[[Item], Json]) -> Response:
         message: Json = {key: [render(item) for item in page.items]}
         if page.resume is not None:
-            payload = json.dumps(page.resume, separators=(",", ":")).encode()
-            message["nextPageToken"] = base64.urlsafe_b64encode(self._checksum(payload) + payload).decode().rstrip("=")
+            message["nextPageToken"] = self.token_for(page.resume)
         return reply(message)
+
+    def token_for(self, resume: Sequence[Any]) -> str:
+        payload = json.dumps(resume, separators=(",", ":")).encode()
+        return base64.urlsafe_b64encode(self._checksum(payload) + payload).decode().rstrip("=")
 
     def _checksum(self, payload: bytes) -> bytes:
         """Ties a token to its list, filter and order."""

@@ -60,6 +60,14 @@ def job_json(view: JobView) -> Json:
         pool=job.pool,
         command=spec.command,
         workingDirectory=spec.working_directory or None,
+        upload=job.upload,
+        prepare=spec.prepare or None,
+        inputs=spec.inputs or None,
+        outputs=spec.outputs or None,
+        volumes=spec.volumes or None,
+        image=spec.image or None,
+        registryUser=spec.registry_user or None,
+        onHost=spec.on_host or None,
         resources=_size_json(spec) | present(model=spec.model or None, filter=spec.filter or None),
         replicas=spec.replicas,
         roles=[*map(_role_json, spec.roles)] or None,
@@ -94,12 +102,19 @@ def _size_json(size: JobSpec | RoleSpec) -> Json:
 
 
 def _role_json(role: RoleSpec) -> Json:
-    return {"name": role.name, "replicas": role.replicas, "resources": _size_json(role), "deciders": role.deciders}
+    return present(
+        name=role.name,
+        replicas=role.replicas,
+        resources=_size_json(role),
+        deciders=role.deciders,
+        image=role.image or None,
+    )
 
 
 def _planned_role_json(planned: PlannedRole) -> Json:
-    role, after, process = planned
-    return {**_role_json(role), "after": after, "command": process.command, "env": process.env}
+    role, after, processes = planned
+    tasks = [present(command=each.command, env=each.env, preparation=each.preparation or None) for each in processes]
+    return {**_role_json(role), "after": after, **tasks[0], "tasks": tasks}
 
 
 def _array_json(array: ArrayJob) -> Json:

@@ -23,6 +23,7 @@ from app.domain.errors import quoted, suggestion
 from app.domain.filters import parse_filter
 from app.domain.jobs import JOB_TYPES, MAX_PRIORITY, EndReason
 from app.domain.names import camel_case
+from app.domain.places import checked_image, checked_input_name, checked_output_name, checked_place
 from app.domain.states import JobState, TaskState
 from app.domain.tasks import Stream
 from app.domain.validation import Duration, Integer, Number, Size, checked_keys
@@ -107,6 +108,10 @@ Attempt = Annotated[Integer, Field(ge=1, lt=2**31)]
 Offset = Annotated[Integer, Field(ge=0, lt=2**62)]
 
 
+Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[str])]
+Place = Annotated[str, AfterValidator(checked_place)]
+
+
 class Resources(Message):
     """For each task."""
 
@@ -151,11 +156,28 @@ class Dependency(Message):
 
 
 class JobSettings(Message):
-    command: Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[str])] = ""
+    command: Command = ""
     """A list is run as it is, a string by /bin/sh. Required, unless the plugin needs none."""
     display_name: Name = ""
     working_directory: Annotated[str, StringConstraints(max_length=4096), AfterValidator(_absolute_path)] = ""
     """By default the job's output folder or, on a node, the worker's home."""
+    upload: Name = ""
+    """The name or digest of an uploaded folder. The job runs in a copy of it."""
+    prepare: Command = ""
+    """Runs once on each host, or in each container. No command starts until it has succeeded everywhere."""
+    inputs: dict[Annotated[str, AfterValidator(checked_input_name)], Place] = Field(
+        default_factory=dict, max_length=256
+    )
+    """By name: `/path` or `VOLUME:path`. Each must exist, and is given in CORRAL_INPUT_name."""
+    outputs: dict[Annotated[str, AfterValidator(checked_output_name)], Place] = Field(
+        default_factory=dict, max_length=256
+    )
+    """The same, or a path in the job's output folder. Each is created, and given in CORRAL_OUTPUT_name."""
+    volumes: list[Name] = Field(default_factory=list, max_length=256)
+    """Each is given in CORRAL_VOLUME_name."""
+    image: Annotated[str, AfterValidator(checked_image)] = ""
+    """Runs each task in a container of it."""
+    registry_user: Name = ""
     pool: Name = ""
     resources: Resources = Resources()
     replicas: Integer = Field(1, ge=1, lt=2**31)
@@ -195,6 +217,8 @@ class JobSubmission(JobSettings):
         default_factory=dict, json_schema_extra={"writeOnly": True}
     )
     """The submitter's environment. Kept like `secrets`; every other source of variables overrides it."""
+    registry_password: str = Field("", json_schema_extra={"writeOnly": True})
+    """For the image's registry. Kept like `secrets`, and not given to the task."""
 
 
 class JobError(Message):
@@ -292,13 +316,21 @@ class JobRole(Message):
     resources: Resources
     deciders: int
     """How many of its first tasks decide the outcome."""
+    image: str | None = None
 
 
-class PlannedRole(JobRole):
-    after: list[str]
+class PlannedTask(Message):
     command: list[str]
-    """This and `env` are its first task's, with made-up addresses."""
     env: dict[str, str]
+    preparation: list[str] | None = None
+
+
+class PlannedRole(JobRole, PlannedTask):
+    """Its command and variables are its first task's. Addresses are made up."""
+
+    after: list[str]
+    tasks: list[PlannedTask]
+    """The first 16 at most."""
 
 
 class LaunchPlan(Message):
@@ -322,6 +354,8 @@ class Job(JobSettings):
     waiting: Waiting | None = None
     """While it, or an element of it, waits."""
     backfilled: bool
+    on_host: bool | None = None
+    """It names an image and runs without it, as its pool allows where there is no container runtime."""
     array_status: ArrayStatus | None = None
     warnings: list[str] | None = None
     progress: float | None = None

@@ -119,6 +119,8 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         raise InvalidArgument(f"{quoted(min(both))} is in env too; give it once", field="secrets")
     if request_id and body.request_id not in ("", request_id):
         raise InvalidArgument("differs between the query and the body; give it once", field="requestId")
+    if body.upload and body.working_directory:
+        raise InvalidArgument("cannot be given with upload, in whose copy the job runs", field="workingDirectory")
     resources = body.resources
     spec = JobSpec(
         command=body.command,
@@ -142,10 +144,17 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         env=body.env,
         secret_names=sorted(body.secrets),
         after=[(int(each.job), each.condition) for each in body.after],
+        prepare=body.prepare,
+        inputs=body.inputs,
+        outputs=body.outputs,
+        volumes=body.volumes,
+        image=body.image,
+        registry_user=body.registry_user,
     )
+    inherited = {name: value for name, value in body.inherited_env.items() if is_forwarded(name)}
     return Submission(
         spec,
-        PrivateEnv(body.secrets, {name: value for name, value in body.inherited_env.items() if is_forwarded(name)}),
+        PrivateEnv(body.secrets, inherited, body.registry_password),
         body.pool.removeprefix("pools/"),
         body.display_name,
         body.type,
@@ -156,4 +165,5 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         array=body.array.model_dump(exclude_none=True, exclude={"inputs"}) if body.array else None,
         inputs=body.array.inputs if body.array else None,
         plugin=PluginSpec(body.plugin.type, body.plugin.custom) if body.plugin else None,
+        upload=body.upload,
     )

@@ -10,6 +10,7 @@ import pynvml
 
 from app.devices.nvidia import readings
 from app.devices.nvidia.cards import Card, Unit, distance, read_card, read_slices
+from app.devices.nvidia.driver_files import driver_mounts
 from app.devices.nvidia.faults import XidLog, address_of
 from app.devices.nvidia.nvml import Unreachable, ask
 from app.devices.support import BackendOptions, StateFile, pci_functions, read_text
@@ -79,8 +80,10 @@ class NvidiaBackend:
         names = [*dict.fromkeys(f"nvidia{card.minor}" for card in cards), *(_SHARED_FILES if cards else ())]
         if any(card.slices is not None for card in cards):
             names += sorted(str(path.relative_to(devfs)) for path in devfs.glob("nvidia-caps/*"))
+        files = [DeviceSpec(f"/dev/{name}", str(devfs / name)) for name in names if (devfs / name).exists()]
+        # In a container the indices count only its own GPUs.
         return Reservation(
-            envs, devices=[DeviceSpec(f"/dev/{n}", str(devfs / n)) for n in names if (devfs / n).exists()]
+            envs, driver_mounts() if cards else (), files, {"CUDA_VISIBLE_DEVICES": ",".join(device_ids)}
         )
 
     def stats(self) -> Sequence[DeviceGroupStats]:

@@ -7,13 +7,16 @@ import itertools
 import logging
 import math
 import os
+import pwd
 import socket
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from app.data_folder import machine_id
 from app.devices.simulated import Simulation
+from app.domain.files import FileInfo
 from app.domain.names import Ref
 from app.domain.settings import Settings
 from app.domain.tasks import Fault, Stream
@@ -24,17 +27,22 @@ from app.engines.interface import (
     HostsChanged,
     Launch,
     LogRead,
+    OpenFile,
     OutputWritten,
+    Place,
     Sampled,
     TaskReport,
 )
+from app.engines.local.browsing import browse
+from app.engines.local.containers import Runtime
 from app.engines.local.files import TaskFiles
 from app.engines.local.link import SupervisorLink
-from app.engines.local.orders import start_order
+from app.engines.local.orders import in_container, start_order
 from app.engines.local.real_host import RealHost
 from app.engines.local.running import RunningTask, RunningTasks
 from app.engines.local.sampler import Sampler
 from app.engines.local.simulated_hosts import SimulatedHosts
+from app.engines.local.staging import CannotStage, Staged, stage
 from app.engines.local.users import find_user, known_user
 from corral.devices import DeviceGroupStats
 
@@ -48,6 +56,7 @@ class LocalEngine:
     def __init__(self, data_folder: Path, simulations: Sequence[Simulation], settings: Settings) -> None:
         self._settings = settings
         self.separates_users = os.geteuid() == 0
+        self.machine = machine_id()
         self._files = TaskFiles(data_folder)
         self._link = SupervisorLink(data_folder / "supervisor", self._on_message)
         self._inventory: RealHost | SimulatedHosts
@@ -60,6 +69,8 @@ class LocalEngine:
         self._sampler = Sampler(self._inventory, self._running)
         self._deferred: dict[int, Launch] = {}
         """Starts that wait until their devices have been inspected."""
+        self._staging: dict[int, Launch] = {}
+        """Starts whose folders are being got ready."""
         self._suspicious: dict[int, dict[str, Any]] = {}
         """Failures that wait until their devices' health has been read."""
         self._background: set[asyncio.Task[None]] = set()
@@ -85,6 +96,9 @@ class LocalEngine:
         if self.separates_users:
             find_user(name, may_be_root)
 
+    def runs_containers(self) -> bool:
+        return Runtime.find(self._settings.containers) is not None
+
     def port_is_busy(self, host: str, port: int) -> bool:
         try:
             with socket.socket() as probe:
@@ -98,30 +112,62 @@ class LocalEngine:
         self._link.send({"op": "census"})
 
     def start(self, launch: Launch) -> None:
-        host, devices = launch.allocation.host, launch.allocation.device_ids
-        if self._inventory.is_inspecting(devices):
-            self._deferred[launch.task_id] = launch
+        if launch.task_id in self._staging:
             return
         try:
             user = find_user(launch.user, launch.may_be_root) if launch.user else None
         except ValueError as error:
             self._fail(launch, str(error))
             return
+        if launch.folders or launch.image:
+            self._staging[launch.task_id] = launch
+            self._in_background(self._stage_and_start(launch, user))
+        else:
+            self._start(launch, user, Staged(working_directory=launch.working_directory))
+
+    async def _stage_and_start(self, launch: Launch, user: pwd.struct_passwd | None) -> None:
         try:
-            variables = self._inventory.reserve(host, devices).envs
+            staged = await asyncio.to_thread(stage, launch, user, self._files)
+            if launch.image and (runtime := Runtime.find(self._settings.containers)):
+                await asyncio.to_thread(runtime.warm_up)
+        except Exception as error:
+            if self._staging.pop(launch.task_id, None):
+                self._fail(launch, str(error))
+        else:
+            if latest := self._staging.pop(launch.task_id, None):
+                self._start(latest, user, staged)
+
+    def _start(self, launch: Launch, user: pwd.struct_passwd | None, staged: Staged) -> None:
+        host, devices = launch.allocation.host, launch.allocation.device_ids
+        if self._inventory.is_inspecting(devices):
+            self._deferred[launch.task_id] = launch
+            return
+        try:
+            reservation = self._inventory.reserve(host, devices)
         except Exception as error:
             self._fail(launch, f"its devices on host {host} could not be reserved: {error!r}")
             return
+        order = start_order(launch, user, reservation, staged, self._files, self._settings)
+        try:
+            if launch.image:
+                if (runtime := Runtime.find(self._settings.containers)) is None:
+                    raise CannotStage("its host has neither podman nor docker")
+                order = in_container(order, launch, reservation, staged, self._files, runtime)
+        except CannotStage as error:
+            self._fail(launch, str(error))
+            return
         self._running.by_id.setdefault(launch.task_id, RunningTask(host, list(devices)))
-        self._link.send({"op": "start", **start_order(launch, user, variables, self._files, self._settings)})
+        self._link.send({"op": "start", **order})
 
     def set_time_limit(self, task_id: int, seconds: float | None) -> None:
-        if launch := self._deferred.get(task_id):
-            self._deferred[task_id] = dataclasses.replace(launch, time_limit=seconds)
+        for waiting in (self._deferred, self._staging):
+            if launch := waiting.get(task_id):
+                waiting[task_id] = dataclasses.replace(launch, time_limit=seconds)
         self._link.send({"op": "limit", "id": task_id, "time_limit": seconds})
 
     def stop(self, task_id: int, reason: str) -> None:
         self._deferred.pop(task_id, None)
+        self._staging.pop(task_id, None)
         self._link.send({"op": "stop", "id": task_id, "reason": reason})
 
     def note(self, task_id: int, text: str) -> None:
@@ -141,6 +187,12 @@ class LocalEngine:
 
     async def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead:
         return self._files.read_log(owner, task_id, stream, offset, limit)
+
+    async def browse(self, place: Place, path: Sequence[str]) -> OpenFile | Sequence[FileInfo]:
+        own = self._files.code(place.owner) if place.in_code else self._files.folder(place.owner)
+        if (user := known_user(place.user) if place.user else None) is None and place.user:
+            raise PermissionError(errno.EACCES, f"this machine has no Unix user {place.user}")
+        return await asyncio.to_thread(browse, own, place.root, path, user)
 
     async def remove_files(self, owner: Ref) -> None:
         await asyncio.to_thread(self._files.remove, owner)

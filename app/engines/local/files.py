@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from app.data_folder import DataFolder
 from app.domain.names import Ref
 from app.domain.tasks import Stream
 from app.engines.interface import LogRead
@@ -20,9 +21,9 @@ class TaskFiles:
     def prepare(self, open_to_users: bool) -> None:
         """Other users may pass through the folders around their own, and see nothing else of the data folder."""
         passage = 0o711 if open_to_users else 0o700
-        modes = {"logs": 0o700, "devices": 0o700, "work": passage}
+        modes = {"logs": 0o700, "devices": 0o700, "containers": 0o700, "work": passage}
         for name, mode in (
-            modes | {f"work/{kind}": passage for kind in ("jobs", "nodes", "disks", "stopping")}
+            modes | {f"work/{kind}": passage for kind in ("jobs", "nodes", "disks", "stopping", "spaces", "scratch")}
         ).items():
             os.makedirs(path := f"{self._root}/{name}", exist_ok=True)
             os.chmod(path, mode)
@@ -42,6 +43,23 @@ class TaskFiles:
 
     def disks(self, node: Ref) -> str:
         return f"{self.folder(node)}/disks"
+
+    def space(self, job: Ref) -> str:
+        """Around a job's copy of its upload and its attempts' shared folders."""
+        return f"{self._root}/work/spaces/{job.id}"
+
+    def code(self, job: Ref) -> str:
+        return f"{self.space(job)}/code"
+
+    def upload(self, name: str) -> Path:
+        return DataFolder(Path(self._root)).upload(name)
+
+    def container(self, task_id: int) -> str:
+        return f"{self._root}/containers/{task_id}"
+
+    def disks_of(self, node: Ref) -> list[str]:
+        links = Path(self.disks(node))
+        return [os.path.normpath(links / os.readlink(link)) for link in links.iterdir()] if links.exists() else []
 
     def stop_file(self, task_id: int) -> str:
         return f"{self._root}/work/stopping/{task_id}"
@@ -88,7 +106,7 @@ class TaskFiles:
             os.close(descriptor)
 
     def remove(self, owner: Ref) -> None:
-        for folder in (self.folder(owner), self.logs(owner)):
+        for folder in (self.folder(owner), self.logs(owner), *[self.space(owner)] * (owner.kind == "jobs")):
             if os.path.islink(folder):
                 os.unlink(folder)
                 continue

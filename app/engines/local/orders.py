@@ -6,14 +6,17 @@ import pwd
 import shutil
 import signal
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
+from app.domain.environment import without_paths
 from app.domain.settings import Settings
 from app.engines.interface import Launch, Scratch
+from app.engines.local.containers import NOT_FOUND, Container, Runtime
 from app.engines.local.files import TaskFiles
+from app.engines.local.staging import Staged
 from app.engines.local.supervisor.protocol import ScratchOrder, StartOrder, TaskUser
-from app.engines.local.users import others_can_reach
+from app.engines.local.users import groups_of, others_can_reach
+from corral.devices import Mount, Reservation
 
 # Corral's own Python comes last, so that `python` means something on a system that has only `python3`.
 _PATH = f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{os.path.dirname(sys.executable)}"
@@ -25,29 +28,41 @@ _WORK_IN_TASK = "/run/corral/work"
 def start_order(
     launch: Launch,
     user: pwd.struct_passwd | None,
-    device_variables: Mapping[str, str],
+    reservation: Reservation,
+    staged: Staged,
     files: TaskFiles,
     settings: Settings,
 ) -> StartOrder:
+    """For a task with an image, `in_container` has the rest."""
     # Under a folder such as /root the user could not reach its own, so it sees them in another place.
     hidden = user is not None and user.pw_uid != 0 and not others_can_reach(Path(files.work))
 
     def seen(path: str) -> str:
-        return _WORK_IN_TASK + path.removeprefix(files.work) if hidden else path
+        return _moved(path, files) if hidden or launch.image else path
 
     home = files.home(launch.node, launch.rank) if launch.node and launch.at_home else None
     output = home if home and launch.owner == launch.node else files.folder(launch.owner)
-    cwd = launch.working_directory or seen(home or output)
-    env = {**_base_variables(user), **launch.inherited_env, **device_variables, "PWD": cwd}
-    env |= {"CORRAL_OUTPUT_DIR": seen(output), "CORRAL_STOP_FILE": seen(files.stop_file(launch.task_id))}
+    code = files.code(launch.owner) if launch.folders and launch.folders.upload else None
+    shared = f"{files.space(launch.owner)}/{launch.gang_folder}" if launch.gang_folder else None
+    cwd = staged.working_directory or seen(code or home or output)
+    if launch.image:
+        inherited = without_paths(launch.inherited_env)
+        env = {"PYTHONUNBUFFERED": "1", **inherited, **reservation.envs, **reservation.container_envs}
+    else:
+        inherited = {**launch.inherited_env}
+        env = {**_base_variables(user), **inherited, **reservation.envs}
+    env |= {"PWD": cwd, "CORRAL_OUTPUT_DIR": seen(output), "CORRAL_STOP_FILE": seen(files.stop_file(launch.task_id))}
+    env |= {name: os.path.join(seen(output), path) for name, path in staged.paths.items()}
+    if shared:
+        env["CORRAL_SHARED_DIR"] = seen(shared)
     if launch.node:
         env["CORRAL_DISKS_DIR"] = seen(files.disks(launch.node))
     if home:
-        env["HOME"] = launch.inherited_env.get("HOME", seen(home))
+        env["HOME"] = inherited.get("HOME", seen(home))
     argv, scripts = list(launch.argv), {}
     if launch.script:
         path = f"{files.folder(launch.owner)}/{'startup' if launch.lasting else 'shutdown'}-script-{launch.rank}"
-        argv, scripts = [*_interpreter(launch.script), seen(path)], {path: launch.script}
+        argv, scripts = [*_interpreter(launch.script, bool(launch.image)), seen(path)], {path: launch.script}
     return StartOrder(
         id=launch.task_id,
         owner=str(launch.owner),
@@ -56,7 +71,8 @@ def start_order(
         user=_task_user(user, launch.may_be_root) if user else None,
         bind=[files.work, _WORK_IN_TASK] if hidden else None,
         env={**env, **launch.env},
-        folders=[output, home] if home else [output],
+        folders=[*filter(None, (output, home, shared))],
+        container=None,
         files=scripts,
         scratch=_scratch_order(launch.scratch) if launch.scratch else None,
         missing={**launch.missing},
@@ -75,13 +91,60 @@ def start_order(
     )
 
 
+def in_container(
+    order: StartOrder, launch: Launch, reservation: Reservation, staged: Staged, files: TaskFiles, runtime: Runtime
+) -> StartOrder:
+    assert launch.image is not None
+    assert order["scratch"] is not None
+    # Its scratch folder really lies where no user can put a link in its place, since the runtime would mount that.
+    inside = order["scratch"]["path"]
+    scratch = f"{files.work}/scratch/{os.path.basename(inside)}"
+    own = [*order["folders"], *order["files"], os.path.dirname(order["stop_file"])]
+    own += [files.code(launch.owner)] if launch.folders and launch.folders.upload else []
+    own += [files.disks(launch.node), *files.disks_of(launch.node)] if launch.node else []
+    mounts = [*(Mount(_moved(path, files), path) for path in own), Mount(inside, scratch)]
+    env = order["env"]
+    if order["user"]["uid"] if order["user"] else os.geteuid():
+        # The image has no home for this user.
+        env = {"HOME": inside, "USER": launch.user or _base_variables(None).get("USER", ""), **env}
+    call = runtime.invocation(
+        Container(
+            os.path.basename(inside),
+            launch.image,
+            order["argv"],
+            env,
+            order["cwd"],
+            order["user"],
+            [*mounts, *staged.mounts, *reservation.mounts],
+            reservation.devices,
+            inside,
+            files.container(launch.task_id),
+            launch.lasting,
+        )
+    )
+    return order | {
+        "argv": call.argv,
+        "env": call.env,
+        "cwd": "/",
+        "bind": None,
+        "container": call.order,
+        "scratch": order["scratch"] | {"path": scratch, "files": order["scratch"]["files"] | call.scratch_files},
+        "missing": order["missing"] | NOT_FOUND,
+        # docker's daemon has the processes, so only their marker tells of them.
+        "cgroup": order["cgroup"] and runtime.is_podman,
+    }
+
+
+def _moved(path: str, files: TaskFiles) -> str:
+    return _WORK_IN_TASK + path.removeprefix(files.work)
+
+
 def _scratch_order(scratch: Scratch) -> ScratchOrder:
     return ScratchOrder(path=scratch.path, files={**scratch.files}, shared_memory=[*scratch.shared_memory])
 
 
 def _task_user(user: pwd.struct_passwd, may_be_root: bool) -> TaskUser:
-    groups = [group for group in os.getgrouplist(user.pw_name, user.pw_gid) if group or may_be_root]
-    return TaskUser(uid=user.pw_uid, gid=user.pw_gid, groups=groups)
+    return TaskUser(uid=user.pw_uid, gid=user.pw_gid, groups=groups_of(user, may_be_root))
 
 
 @functools.cache
@@ -94,8 +157,10 @@ def _base_variables(user: pwd.struct_passwd | None) -> dict[str, str]:
     return {**variables, "HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
 
 
-def _interpreter(script: str) -> list[str]:
+def _interpreter(script: str, in_image: bool) -> list[str]:
     """Read here rather than by the kernel, since the data folder may not allow programs to run from it."""
     first_line = script.partition("\n")[0]
     named = first_line[2:].strip().split(maxsplit=1) if first_line.startswith("#!") else []
+    if in_image:
+        return named or ["/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" "$0"']
     return named or [shutil.which("bash", path=_PATH) or "/bin/sh"]

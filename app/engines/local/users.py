@@ -1,10 +1,13 @@
 """Unix users, and letting only some of them into a folder."""
 
+import contextlib
+import ctypes
+import errno
 import os
 import pwd
 import stat
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from app.domain.errors import quoted
@@ -12,6 +15,8 @@ from app.domain.errors import quoted
 _ACL_VERSION = 2
 _OWNER, _NAMED_USER, _GROUP, _MASK, _OTHER = 0x01, 0x02, 0x04, 0x10, 0x20
 _NO_ID = 2**32 - 1
+_SETGROUPS = {"x86_64": 116, "aarch64": 159, "riscv64": 159, "ppc64le": 81, "s390x": 206}
+_libc = ctypes.CDLL(None)
 
 
 def known_user(name: str) -> pwd.struct_passwd | None:
@@ -27,6 +32,43 @@ def find_user(name: str, may_be_root: bool) -> pwd.struct_passwd:
     if not may_be_root and 0 in (user.pw_uid, user.pw_gid):
         raise ValueError(f"{quoted(name)} has root's user or group id, which only an admin's work may have")
     return user
+
+
+def groups_of(user: pwd.struct_passwd, may_be_root: bool) -> list[int]:
+    return [group for group in os.getgrouplist(user.pw_name, user.pw_gid) if group or may_be_root]
+
+
+@contextlib.contextmanager
+def with_rights_of(user: pwd.struct_passwd | None) -> Iterator[None]:
+    """This thread alone then reaches only the files that the user could."""
+    if user is None or user.pw_uid == 0:
+        yield
+        return
+    own = os.getgroups()
+    _set_thread_groups(groups_of(user, False))
+    try:
+        _libc.setfsgid(user.pw_gid)
+        _libc.setfsuid(user.pw_uid)
+        # They report no error, only the id that was in force.
+        if (_libc.setfsuid(-1), _libc.setfsgid(-1)) != (
+            ctypes.c_int(user.pw_uid).value,
+            ctypes.c_int(user.pw_gid).value,
+        ):
+            raise PermissionError(errno.EPERM, f"cannot act as {user.pw_name}")
+        yield
+    finally:
+        _libc.setfsuid(os.geteuid())
+        _libc.setfsgid(os.getegid())
+        _set_thread_groups(own)
+
+
+def _set_thread_groups(groups: Sequence[int]) -> None:
+    """The C library's own call would change every thread."""
+    number = _SETGROUPS.get(os.uname().machine)
+    if number is None or _libc.syscall(
+        ctypes.c_long(number), ctypes.c_long(len(groups)), (ctypes.c_uint * len(groups))(*groups)
+    ):
+        raise PermissionError(errno.EPERM, "cannot take on a user's groups")
 
 
 def others_can_reach(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """Reads from the end of a task's standard error why it failed."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from app.engines.local.supervisor.protocol import Status
@@ -9,10 +10,14 @@ _LAST_LINES = 3
 _LONGEST_MESSAGE = 1000
 _OWN = "corral: "
 _CANNOT_START = "cannot start: "
+_PREPARATION_FAILED = "its preparation failed"
+_RUNTIME_CODES = (125, 126, 127)
+_RUNTIME_ERROR = re.compile(r"^(?:Error|\S*docker): (.*)", re.MULTILINE)
 
 
 class LastWords:
-    def __init__(self, missing: Mapping[str, str], echoes: Sequence[str]) -> None:
+    def __init__(self, missing: Mapping[str, str], echoes: Sequence[str], contained: bool) -> None:
+        self._contained = contained
         self._missing = missing
         self._echoes = echoes
         self._tail = b""
@@ -20,10 +25,17 @@ class LastWords:
     def hear(self, data: bytes) -> None:
         self._tail = (self._tail + data[-_KEPT:])[-_KEPT:]
 
-    def explanation(self) -> Status:
+    def explanation(self, exit_code: int) -> Status:
         """Only a runner's own line is quoted. Anything else might hold a secret."""
         text = self._tail.decode(errors="replace").replace("\0", "")
         last = text.strip().splitlines()[-_LAST_LINES:]
+        if last[-1:] == [_OWN + _PREPARATION_FAILED]:
+            return {"fault": "PREPARATION_FAILED"}
+        if self._contained and exit_code in _RUNTIME_CODES and (said := _RUNTIME_ERROR.findall("\n".join(last))):
+            return {
+                "fault": "START_FAILED",
+                "message": f"the container runtime says: {said[-1][:_LONGEST_MESSAGE].rstrip('.')}",
+            }
         for sign, advice in self._missing.items():
             if any(line.rstrip(")").endswith(sign) for line in last):
                 return {"fault": "START_FAILED", "message": advice}

@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 
 VERSION = 1
 SOCKET_NAME = "socket"
+MARKER_WORD = "\x01marker\x01"
 
 
 class TaskUser(TypedDict):
@@ -26,6 +27,17 @@ class ScratchOrder(TypedDict):
     path: str
     files: dict[str, str]
     shared_memory: list[str]
+
+
+class ContainerOrder(TypedDict):
+    """`argv` is then the runtime's, and runs with the supervisor's own rights."""
+
+    private: ScratchOrder
+    words: int
+    """How many of `argv` are the runtime's own, in which MARKER_WORD stands for the task's marker."""
+    remove: list[str]
+    env: dict[str, str]
+    """For `remove`."""
 
 
 class StartOrder(TypedDict):
@@ -41,6 +53,7 @@ class StartOrder(TypedDict):
     """Created before the start, as are `files` (text by path)."""
     files: dict[str, str]
     scratch: ScratchOrder | None
+    container: ContainerOrder | None
     missing: dict[str, str]
     echoes: list[str]
     log_prefix: str

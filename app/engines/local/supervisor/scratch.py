@@ -6,12 +6,15 @@ import fnmatch
 import os
 import shutil
 import signal
+import subprocess
+import time
 from typing import NamedTuple
 
-from app.engines.local.supervisor.protocol import ScratchOrder, TaskUser
+from app.engines.local.supervisor.protocol import ContainerOrder, ScratchOrder, TaskUser
 from app.engines.local.supervisor.spawning import CannotStart
 
 _SHARED_MEMORY = "/dev/shm"
+_REMOVAL_TRIES = 5
 
 
 class Litter(NamedTuple):
@@ -19,6 +22,7 @@ class Litter(NamedTuple):
     patterns: list[str]
     user: TaskUser | None
     since: float
+    container: ContainerOrder | None
 
 
 def make_scratch(order: ScratchOrder, user: TaskUser | None) -> None:
@@ -51,6 +55,11 @@ def start_sweeper(litter: Litter) -> int:
     try:
         signal.set_wakeup_fd(-1)
         os.closerange(3, 2**20)
+        if litter.container:
+            _remove_container(litter.container)
+            # Both lie in folders that are the server's alone.
+            for folder in (litter.container["private"]["path"], litter.folder):
+                shutil.rmtree(folder, ignore_errors=True)
         if litter.user:
             os.setgroups(litter.user["groups"])
             # Only the effective ids, so that the user cannot signal it.
@@ -65,6 +74,16 @@ def start_sweeper(litter: Litter) -> int:
                     _remove_if_abandoned(f"{_SHARED_MEMORY}/{name}", litter.since)
     finally:
         os._exit(0)
+
+
+def _remove_container(container: ContainerOrder) -> None:
+    """Its processes have gone already. The runtime may need a moment to notice."""
+    for _ in range(_REMOVAL_TRIES):
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            done = subprocess.run(container["remove"], env=container["env"], capture_output=True, timeout=60)
+            if done.returncode == 0 or b"no such container" in done.stderr.lower():
+                return
+        time.sleep(1)
 
 
 def _remove_if_abandoned(path: str, since: float) -> None:

@@ -6,7 +6,7 @@ import os
 import subprocess
 from functools import partial
 
-from app.engines.local.supervisor.protocol import StartOrder, TaskUser
+from app.engines.local.supervisor.protocol import MARKER_WORD, ContainerOrder, StartOrder, TaskUser
 
 _CLONE_NEWNS = 0x20000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
@@ -24,6 +24,7 @@ def prepare_files(order: StartOrder) -> None:
     owner = (order["user"]["uid"], order["user"]["gid"]) if order["user"] else (-1, -1)
     try:
         for folder in order["folders"]:
+            os.makedirs(os.path.dirname(folder), 0o711, exist_ok=True)
             os.makedirs(folder, 0o700, exist_ok=True)
             if order["user"]:
                 os.chown(folder, *owner, follow_symlinks=False)
@@ -117,3 +118,8 @@ def _explained(error: Exception, order: StartOrder) -> CannotStart:
         return CannotStart(f"the program {program[:200]!r} was not found", 127)
     hints = {errno.EACCES: "; is it executable?", errno.ENOEXEC: "; a script needs a first line such as #!/bin/sh"}
     return CannotStart(f"cannot run {program[:200]!r}: {error.strerror}{hints.get(error.errno or 0, '')}", 126)
+
+
+def for_runtime(order: StartOrder, container: ContainerOrder, marker: int) -> StartOrder:
+    own = [word.replace(MARKER_WORD, str(marker)) for word in order["argv"][: container["words"]]]
+    return order | {"argv": [*own, *order["argv"][len(own) :]], "user": None}

@@ -17,10 +17,11 @@ from app.engines.local.supervisor.logs import TaskLog
 from app.engines.local.supervisor.memory import KernelKills, memory_beyond
 from app.engines.local.supervisor.protocol import StartOrder, Status, boot_id
 from app.engines.local.supervisor.scratch import Litter, make_scratch, start_sweeper
-from app.engines.local.supervisor.spawning import CannotStart, prepare_files, spawn
+from app.engines.local.supervisor.spawning import CannotStart, for_runtime, prepare_files, spawn
 from app.engines.local.supervisor.tracking import Tracker, Tree
 
 _LEFTOVER_GRACE = 2.0
+_RUNTIME_GRACE = 2.0
 _RECHECK_INTERVAL = 0.05
 _MEMORY_INTERVAL = 0.1
 _MEMORY_SHARE_OF_TIME = 0.05
@@ -42,6 +43,7 @@ class Task:
         self.last_words: LastWords | None = None
         self.litter: Litter | None = None
         self.sweeper: int | None = None
+        self.runtime_deadline = 0.0
         self.began = time.monotonic()
         self.limit_time: float | None = None
         self.kill_time: float | None = None
@@ -84,12 +86,19 @@ class Tasks:
         task.owner, task.lasting, task.stop_file = order["owner"], order["lasting"], order["stop_file"]
         task.stop_signal, task.grace_period = order["stop_signal"], order["grace_period"]
         task.log = TaskLog(order["log_prefix"], order["log_limit"])
+        container = order["container"]
         try:
             prepare_files(order)
             if scratch := order["scratch"]:
                 make_scratch(scratch, order["user"])
-                task.litter = Litter(scratch["path"], scratch["shared_memory"], order["user"], time.time())
-                task.last_words = LastWords(order["missing"], order["echoes"])
+                task.last_words = LastWords(order["missing"], order["echoes"], container is not None)
+                task.litter = Litter(scratch["path"], scratch["shared_memory"], order["user"], time.time(), None)
+                if container:
+                    # The journal must not get the files, which hold secrets.
+                    task.litter = task.litter._replace(
+                        container=container | {"private": container["private"] | {"files": {}}}
+                    )
+                    make_scratch(container["private"], None)
             # Written first, so that a later supervisor never starts it a second time.
             self._journal.write(self._entry(task))
         except (CannotStart, OSError) as error:
@@ -99,7 +108,7 @@ class Tasks:
         if tree is not None:
             try:
                 with self._tracker.inside(tree):
-                    task.process, task.pipes = spawn(order)
+                    task.process, task.pipes = spawn(for_runtime(order, container, tree.marker) if container else order)
             except CannotStart as error:
                 self._fail_start(task, error)
                 return
@@ -153,7 +162,7 @@ class Tasks:
         for task in exited:
             if task.lasting and task.kill_time is None:
                 self._publish(task)
-            elif no_strays:
+            elif no_strays and not (task.litter and task.litter.container):
                 self._end(task)
             else:
                 # Leftovers of a task that ended by itself are not worth its whole grace period.
@@ -237,7 +246,7 @@ class Tasks:
     def _hear_last_words(self, task: Task) -> None:
         if task.last_words and task.status["exit_code"] and task.kill_time is None and "fault" not in task.status:
             self._drain(task, "stderr")
-            task.status.update(task.last_words.explanation())
+            task.status.update(task.last_words.explanation(task.status["exit_code"]))
 
     def _out_of_memory(self, task: Task, message: str) -> None:
         if task.kill_time is None:
@@ -277,6 +286,14 @@ class Tasks:
     def _signal(self, task: Task, number: int) -> None:
         """Signals the whole tree (0 only looks), and ends the task if nothing of it is left."""
         first = task.process.pid if task.process else None
+        if number and task.tree and task.litter and task.litter.container:
+            if tracking.signal_contained(task.tree, number):
+                return
+            # The image is still being fetched, or the container has ended and its last output is on its way.
+            now = time.monotonic()
+            task.runtime_deadline = task.runtime_deadline or now + _RUNTIME_GRACE
+            task.kill_time = min(task.kill_time or now, now + _RECHECK_INTERVAL)
+            number = signal.SIGKILL if now > task.runtime_deadline else 0
         if not (task.tree and tracking.signal_all(task.tree, number, first)) and task.process is None:
             self._end(task)
 

@@ -125,7 +125,21 @@ def children(pid: int) -> list[int] | None:
 
 def signal_all(tree: Tree, number: int, first: int | None) -> bool:
     """Returns whether there was any process to signal."""
-    pids = members(tree, first)
+    return _signal_each(members(tree, first), number, first)
+
+
+def signal_contained(tree: Tree, number: int) -> bool:
+    """Only those in a container, less its init. The runtime's own would repeat the signal, or die of it."""
+    depth = len(_pids_by_namespace(os.getpid()))
+    inside = {pid for pid in members(tree) if len(pids := _pids_by_namespace(pid)) > depth and pids[depth] != b"1"}
+    return _signal_each(inside, number, None)
+
+
+def _pids_by_namespace(pid: int) -> list[bytes]:
+    return read_file(f"/proc/{pid}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+
+
+def _signal_each(pids: set[int], number: int, first: int | None) -> bool:
     # Parents first, or a shell could see its child die and exit before its own trap has run.
     for pid in sorted(pids, key=lambda pid: (pid != first, _start_time(pid), pid)) if number else ():
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -1,0 +1,1 @@
+"""Azure Batch AI's API, version 2018-03-01."""

@@ -1,0 +1,210 @@
+"""Batch AI's routes for jobs. A resource group is a project, and the subscription only part of names."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import Body, Path, Query, Response
+
+from app.api.batchai.job_json import job_json
+from app.api.batchai.wire import (
+    IN_GROUP,
+    IN_SUBSCRIPTION,
+    VERSION,
+    ArmResource,
+    ArmResources,
+    Filter,
+    Listing,
+    Selection,
+    arm_router,
+    equalities,
+    page_reply,
+    resource_id,
+)
+from app.api.google.links import download_url, own_url
+from app.api.google.routing import Call
+from app.api.google.wire import Empty, Json, Message, Time, reply
+from app.domain.errors import InvalidArgument, NotFound, quoted, suggestion
+from app.domain.files import FileInfo, FileType
+from app.domain.filters import Combination
+from app.domain.jobs import Job, JobSpec, PluginSpec, PrivateEnv
+from app.domain.names import ANY
+from app.domain.queries import Condition, ListQuery, Test
+from app.domain.states import JobState
+from app.domain.units import format_time
+from app.plugins import batchai
+from app.plugins.batchai.folders import LOGS
+from app.services import jobs
+from app.services.access import authorize_project
+from app.services.admission import Submission
+from app.services.files import Address, page_of_files
+
+router = arm_router()
+
+_JOB = IN_GROUP + "/jobs/{job}"
+_PATIENCE = 20
+_STATES = {
+    "queued": [JobState.QUEUED],
+    "running": [JobState.RUNNING],
+    "terminating": [JobState.STOPPING],
+    "succeeded": [JobState.SUCCEEDED],
+    "failed": [JobState.FAILED, JobState.CANCELLED],
+}
+_ACCEPTED: dict[int | str, dict[str, Any]] = {202: {"description": "It is still stopping; poll `Location`."}}
+
+
+class OutputFileProperties(Message):
+    last_modified: Time
+    content_length: int
+
+
+class OutputFile(Message):
+    name: str
+    is_directory: bool
+    download_url: str | None = None
+    properties: OutputFileProperties | None = None
+
+
+class OutputFiles(Message):
+    value: list[OutputFile]
+    next_link: str | None = None
+
+
+class RemoteLogin(Message):
+    node_id: str
+    ip_address: str
+    port: int
+
+
+class RemoteLogins(Message):
+    value: list[RemoteLogin]
+    next_link: str | None = None
+
+
+@router.put(_JOB, response_model=ArmResource)
+async def create_job(call: Call, subscription: str, group: str, job: str, body: Annotated[Json, Body()]) -> Response:
+    """Sending the same job again changes nothing."""
+    project = authorize_project(call.caller, group.lower(), write=True)
+    if not re.fullmatch(r"[\w.-]{1,64}", job, re.ASCII) or not job.strip("."):
+        raise InvalidArgument("should be up to 64 letters, digits, '-', '_' and '.'", field="name")
+    plugin = PluginSpec(batchai.TYPE, {**body, "subscription": subscription})
+    submission = Submission(
+        JobSpec(""), PrivateEnv(), _pool(body), job, "", 0, {}, None, False, plugin=plugin, alias=job
+    )
+    return reply(job_json(subscription, (await call.services.jobs.submit(call.caller, project, submission, False)).job))
+
+
+@router.get(_JOB, response_model=ArmResource)
+async def get_job(call: Call, subscription: str, group: str, job: str) -> Response:
+    """A job that was submitted in another way has its id as its name."""
+    return reply(job_json(subscription, await _find(call, group, job)))
+
+
+@router.get(IN_SUBSCRIPTION + "/jobs", response_model=ArmResources)
+async def list_all_jobs(
+    call: Call, subscription: str, listing: Listing, select: Selection, only: Filter = ""
+) -> Response:
+    return await list_jobs(call, subscription, ANY, listing, select, only)
+
+
+@router.get(IN_GROUP + "/jobs", response_model=ArmResources)
+async def list_jobs(
+    call: Call, subscription: str, group: str, listing: Listing, select: Selection, only: Filter = ""
+) -> Response:
+    """Newest first."""
+    terms = [_condition(*term) for term in equalities(only, ["name", "executionState", "experimentName"])]
+    query = dataclasses.replace(listing.query(), condition=Combination("AND", tuple(terms)))
+    page = await call.services.jobs.list(call.caller, group.lower(), query)
+    return page_reply(call, listing, page, lambda view: select(job_json(subscription, view.job)))
+
+
+@router.post(_JOB + "/terminate", response_model=Empty, responses=_ACCEPTED)
+async def terminate_job(call: Call, subscription: str, group: str, job: str) -> Response:
+    """The job ends as failed. One that has ended stays as it is."""
+    found = await _find(call, authorize_project(call.caller, group.lower(), write=True), job)
+    await call.services.jobs.cancel(call.caller, found.project, found.id)
+    return await poll_job(call, subscription, group, found.id)
+
+
+@router.delete(_JOB, response_model=Empty, responses={**_ACCEPTED, 204: {"description": "There was no such job."}})
+async def delete_job(call: Call, subscription: str, group: str, job: str) -> Response:
+    """Terminates it first, if it has not ended. What it wrote to volumes stays."""
+    try:
+        found = await _find(call, authorize_project(call.caller, group.lower(), write=True), job)
+    except NotFound:
+        return Response(status_code=204)
+    await call.services.jobs.delete(call.caller, found.project, found.id, force=True)
+    return await poll_job(call, subscription, group, found.id)
+
+
+@router.get(IN_GROUP + "/operationResults/{number}", response_model=Empty, responses=_ACCEPTED)
+async def poll_job(call: Call, subscription: str, group: str, number: Annotated[int, Path(ge=1, lt=2**63)]) -> Response:
+    """Answers 200 once a job that is being terminated or deleted has stopped."""
+    if await call.unless_abandoned(call.services.jobs.settled(call.caller, group.lower(), number, _PATIENCE)):
+        return reply({})
+    location = own_url(call) + quote(resource_id(subscription, group, "operationResults", str(number)))
+    return Response(status_code=202, headers={"Location": f"{location}?api-version={VERSION}", "Retry-After": "1"})
+
+
+@router.post(_JOB + "/listOutputFiles", response_model=OutputFiles)
+async def list_output_files(
+    call: Call,
+    subscription: str,
+    group: str,
+    job: str,
+    listing: Listing,
+    output: Annotated[str, Query(alias="outputdirectoryid")] = LOGS,
+    directory: str = ".",
+    minutes: Annotated[int, Query(alias="linkexpiryinminutes", ge=5, le=600)] = 60,
+) -> Response:
+    """For a job that was submitted in another way, `stdouterr` is its output folder."""
+    found = await _find(call, group, job)
+    address = Address(found.id, "" if output == LOGS and LOGS not in found.spec.outputs else output, directory)
+
+    def file_json(file: FileInfo) -> Json:
+        if file.type is FileType.FOLDER:
+            return {"name": file.name, "isDirectory": True}
+        link = call.services.files.sign(call.caller, address._replace(path=f"{directory}/{file.name}"), minutes * 60)
+        facts = {"lastModified": format_time(file.update_time), "contentLength": file.size}
+        url = download_url(call, link, file.name)
+        return {"name": file.name, "isDirectory": False, "downloadUrl": url, "properties": facts}
+
+    async with call.services.files.opened(call.caller, found.project, address) as entries:
+        if not isinstance(entries, Sequence):
+            raise InvalidArgument("is a file; name the folder that it is in", field="directory")
+        page = page_of_files([each for each in entries if each.type is not FileType.OTHER], listing.query())
+        return page_reply(call, listing, page, file_json)
+
+
+@router.post(_JOB + "/listRemoteLoginInformation", response_model=RemoteLogins)
+async def list_remote_logins(call: Call, subscription: str, group: str, job: str) -> Response:
+    """The hosts that it runs on, with ssh's usual port. Corral runs no ssh server."""
+    found = await _find(call, group, job)
+    attempt, most = jobs.Selection(found.attempt, found.attempt), ListQuery(call.services.settings.limits.gang_tasks)
+    page = await call.services.jobs.tasks(call.caller, found.project, found.id, attempt, most)
+    hosts = {each.task.allocation.host: each.task.address for each in page.items if each.task.end_time is None}
+    return reply({"value": [{"nodeId": host, "ipAddress": address, "port": 22} for host, address in hosts.items()]})
+
+
+async def _find(call: Call, group: str, name: str) -> Job:
+    return await call.services.jobs.get_named(call.caller, group.lower(), name)
+
+
+def _pool(body: Json) -> str:
+    """With no cluster, the default. The plugin reports what is malformed."""
+    match body:
+        case {"properties": {"cluster": {"id": str(cluster)}}}:
+            return cluster.rstrip("/").rpartition("/")[2].lower()
+    return ""
+
+
+def _condition(name: str, value: str) -> Condition:
+    if name == "name":
+        return Test("alias", None, "=", value)
+    if name == "experimentName":
+        return Test("labels", "experiment", "=", value)
+    if value.lower() not in _STATES:
+        raise InvalidArgument(f"there is no state {quoted(value)}; {suggestion(value, _STATES)}", field="$filter")
+    return Combination("OR", tuple(Test("state", None, "=", state) for state in _STATES[value.lower()]))

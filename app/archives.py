@@ -1,0 +1,140 @@
+"""Reads an uploaded tar archive as a stream, refusing what would escape its folder or pass a limit."""
+
+import gzip
+import hashlib
+import io
+import tarfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from app.domain.errors import InvalidArgument, quoted
+from app.domain.units import approximate_size
+
+_LONGEST_HEADER = 2**16
+_LONGEST_PATH = 1024
+_MOST_LINK_STEPS = 40
+
+
+class Entry(NamedTuple):
+    path: str
+    """Relative and normalised."""
+    member: tarfile.TarInfo
+    content: IO[bytes] | None
+
+
+class _Metered(io.RawIOBase):
+    """Hashes what is read. tarfile holds a header in memory whole, so it gets only as much as one can need."""
+
+    def __init__(self, source: IO[bytes] | gzip.GzipFile) -> None:
+        self._source = source
+        self.digest = hashlib.sha256()
+        self.allowance = _LONGEST_HEADER
+
+    def read(self, size: int = -1) -> bytes:
+        self.digest.update(data := self._source.read(size))
+        self.allowance -= len(data)
+        if self.allowance < 0:
+            raise _refusal("has an oversized header, or data after its end")
+        return data
+
+
+class Archive:
+    def __init__(self, file: Path, most_bytes: int = 2**62, most_files: int = 2**62) -> None:
+        self._file = file
+        self._most_bytes = most_bytes
+        self._most_files = most_files
+        self.digest = ""
+        """Of the uncompressed archive, once it has been read."""
+
+    def entries(self) -> Iterator[Entry]:
+        """Links are checked last, so nothing may be done with them until the end."""
+        with self._file.open("rb") as raw:
+            stream = _Metered(gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
+            try:
+                with tarfile.open(fileobj=stream, mode="r|") as tar:
+                    yield from self._checked(tar, stream)
+                while stream.read(_LONGEST_HEADER // 4):
+                    pass
+            except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, ValueError, RecursionError) as error:
+                raise _refusal(f"is not a whole tar or tar.gz archive ({error})") from None
+        self.digest = stream.digest.hexdigest()
+
+    def _checked(self, tar: tarfile.TarFile, stream: _Metered) -> Iterator[Entry]:
+        kinds: dict[str, bytes] = {"": tarfile.DIRTYPE}
+        links: dict[str, str] = {}
+        size = files = 0
+        for count, member in enumerate(iter(tar.next, None), 1):
+            tar.members.clear()  # type: ignore[attr-defined]
+            size, files = size + member.size, files + (not member.isdir())
+            if size > self._most_bytes:
+                raise _refusal(f"unpacks to more than {approximate_size(self._most_bytes)} (limits.upload_size)", True)
+            path = _claim(kinds, member)
+            if files > self._most_files or max(count, len(kinds) - 1) > 2 * self._most_files:
+                raise _refusal(f"has more than {self._most_files} files or folders (limits.upload_files)", True)
+            if member.issym():
+                links[path] = member.linkname
+            stream.allowance = member.size + _LONGEST_HEADER
+            yield Entry(path, member, tar.extractfile(member) if member.isreg() else None)
+        for path in links:
+            if not _stays_inside(path, links):
+                raise _refusal(f"has a link, {quoted(path)}, that leads out of the folder; leave it out")
+
+
+def plain_path(name: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if name.startswith("/") or ".." in parts:
+        raise _refusal(f"has a path, {quoted(name)}, that leads out of the folder")
+    sizes = [len(part.encode(errors="surrogateescape")) for part in parts]
+    if "\0" in name or sum(sizes) + len(sizes) > _LONGEST_PATH or max(sizes, default=0) > 255:
+        raise _refusal(f"has a path, {quoted(name)}, that is too long or holds a NUL")
+    return "/".join(parts)
+
+
+def _claim(kinds: dict[str, bytes], member: tarfile.TarInfo) -> str:
+    """Each path is one thing, and lies in real folders."""
+    path = parent = plain_path(member.name)
+    if (
+        member.issparse()
+        or member.size < 0
+        or not (member.isreg() or member.isdir() or member.issym() or member.islnk())
+    ):
+        raise _refusal(f"has {quoted(path)}, which is not a plain file, a folder or a link")
+    if member.islnk() and kinds.get(plain_path(member.linkname)) != tarfile.REGTYPE:
+        raise _refusal(f"has a hard link, {quoted(path)}, to something that is not an earlier file")
+    if path in kinds and not (member.isdir() and kinds[path] == tarfile.DIRTYPE):
+        raise _refusal(f"has {quoted(path)} twice")
+    kinds[path] = tarfile.REGTYPE if member.isreg() else member.type
+    while parent := parent.rpartition("/")[0]:
+        if kinds.setdefault(parent, tarfile.DIRTYPE) != tarfile.DIRTYPE:
+            raise _refusal(f"has {quoted(path)} under a link or a file")
+    return path
+
+
+def _stays_inside(path: str, links: Mapping[str, str]) -> bool:
+    """Follows it as the kernel would, since two harmless links can escape together."""
+    here: list[str] = []
+    ahead, steps = path.split("/")[::-1], 0
+    while ahead:
+        if (part := ahead.pop()) == "..":
+            if not here:
+                return False
+            here.pop()
+        elif part not in ("", "."):
+            if (target := links.get("/".join([*here, part]))) is None:
+                here.append(part)
+            elif (
+                not 0 < len(target) <= _LONGEST_PATH
+                or target[0] == "/"
+                or "\0" in target
+                or (steps := steps + 1) > _MOST_LINK_STEPS
+            ):
+                return False
+            else:
+                ahead += target.split("/")[::-1]
+    return True
+
+
+def _refusal(problem: str, limit: bool = False) -> InvalidArgument:
+    return InvalidArgument(f"The upload {problem}.", reason="LIMIT_REACHED" if limit else "BAD_ARCHIVE")

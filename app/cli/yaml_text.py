@@ -1,0 +1,79 @@
+"""Parses YAML into JSON's types, without YAML's guesses at dates, octal and sexagesimal numbers."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from app.cli.client import CommandError
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+def parse_yaml(text: str, file: str, typed: Callable[[str, Any], Any]) -> Any:
+    """`typed` gets each number and truth value, as it was written and as it reads."""
+    built: dict[int, Any] = {}
+
+    def build(node: yaml.Node) -> Any:
+        if not node.tag.startswith("tag:yaml.org,2002:"):
+            raise _at(node, f"{node.tag} is read as a tag; put the text in quotes")
+        if isinstance(node, yaml.ScalarNode):
+            return scalar(node)
+        if id(node) not in built:
+            built[id(node)] = mapping(node) if isinstance(node, yaml.MappingNode) else [*map(build, node.value)]
+        return built[id(node)]
+
+    def scalar(node: yaml.ScalarNode) -> Any:
+        if node.tag.endswith(":null"):
+            return None
+        if node.tag.endswith(":bool"):
+            return typed(node.value, node.value.lower() in ("yes", "true", "on"))
+        return (
+            typed(node.value, json.loads(node.value))
+            if not node.style and _NUMBER.fullmatch(node.value)
+            else node.value
+        )
+
+    def mapping(node: yaml.MappingNode) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise _at(source, "only mappings can be merged")
+                    merged = build(source) | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                raise _at(key, "a key should be text; put a value that starts with { in quotes")
+            elif key.value in own:
+                raise _at(key, f"the key {key.value!r} is given twice")
+            else:
+                own[key.value] = build(value)
+        return merged | own
+
+    try:
+        return (root := yaml.compose(text, yaml.SafeLoader)) and build(root)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        assert mark is not None
+        problem = " ".join(filter(None, (error.context, error.problem)))
+        if text[mark.index : mark.index + 1] == "\t":
+            problem = "YAML allows no tab here; use spaces"
+        elif space := re.search("[:-]\u00a0|^\u00a0", text, re.MULTILINE):
+            problem += (
+                f"; line {text.count(chr(10), 0, space.end()) + 1} has a no-break space where YAML needs a plain one"
+            )
+        elif "mapping values are not allowed" in problem:
+            problem += "; check the indentation, and put text that holds ': ' in quotes"
+        raise CommandError(
+            f"{file} is not valid YAML at line {mark.line + 1}, column {mark.column + 1}: {problem}"
+        ) from None
+    except yaml.YAMLError as error:
+        raise CommandError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

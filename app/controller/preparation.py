@@ -1,0 +1,31 @@
+"""Puts a job's preparation before its tasks' commands. It runs in the task, so a container keeps its effects."""
+
+import dataclasses
+import shlex
+from collections.abc import Sequence
+
+from app.engines.interface import Launch
+
+# The supervisor knows the wording of the failure.
+_SCRIPT = """
+prepared() { [ $# -ge $tasks ] && [ -e "$1" ]; }
+tasks=$1
+/bin/sh -c "$2" || { code=$?; printf '\\ncorral: its preparation failed\\n' >&2; exit $code; }
+shift 2
+if [ $tasks -gt 1 ]; then
+    : >"$CORRAL_SHARED_DIR/.prepared-$CORRAL_RANK"
+    until prepared "$CORRAL_SHARED_DIR"/.prepared-*; do sleep 0.05; done
+fi
+unset tasks
+exec "$@"
+"""
+
+
+def line_of(command: str | Sequence[str]) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def after_preparation(launch: Launch, steps: Sequence[str], gang_size: int) -> Launch:
+    """A task with no steps of its own still waits for the others'."""
+    line = " && ".join(f"/bin/sh -c {shlex.quote(step)}" for step in steps) if len(steps) > 1 else "".join(steps)
+    return dataclasses.replace(launch, argv=["/bin/sh", "-c", _SCRIPT, "sh", str(gang_size), line, *launch.argv])

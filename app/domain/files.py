@@ -1,0 +1,20 @@
+"""Files that jobs have left."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from app.domain.units import Micros
+
+
+class FileType(StrEnum):
+    FILE = "FILE"
+    FOLDER = "FOLDER"
+    OTHER = "OTHER"
+    """A link, a pipe or a device, or a name that is not UTF-8. It cannot be downloaded."""
+
+
+class FileInfo(NamedTuple):
+    name: str
+    type: FileType
+    size: int
+    update_time: Micros

@@ -1,0 +1,43 @@
+"""Makes a job's copy of its upload."""
+
+import os
+import pwd
+import shutil
+from pathlib import Path
+
+from app.archives import Archive, plain_path
+
+
+def unpack(archive: Path, target: str, user: pwd.struct_passwd | None) -> None:
+    """Once. It is built where its user cannot reach, and moved into place whole."""
+    if os.path.isdir(target):
+        return
+    closed = f"{target}.partial"
+    shutil.rmtree(closed, ignore_errors=True)
+    os.makedirs(closed, 0o700)
+    try:
+        os.mkdir(draft := f"{closed}/copy", 0o700)
+        _extract(archive, draft)
+        for parent, folders, files in os.walk(draft) if user else ():
+            assert user is not None
+            for name in (".", *folders, *files):
+                os.chown(f"{parent}/{name}", user.pw_uid, user.pw_gid, follow_symlinks=False)
+        os.rename(draft, target)
+    finally:
+        shutil.rmtree(closed, ignore_errors=True)
+
+
+def _extract(archive: Path, folder: str) -> None:
+    links = []
+    for name, member, content in Archive(archive).entries():
+        path = f"{folder}/{name}"
+        os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
+        if content:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o755 if member.mode & 0o100 else 0o644), "wb") as file:
+                shutil.copyfileobj(content, file)
+        elif member.islnk():
+            os.link(f"{folder}/{plain_path(member.linkname)}", path)
+        elif member.issym():
+            links.append((member.linkname, path))
+    for target, path in links:
+        os.symlink(target, path)

@@ -1,0 +1,115 @@
+"""Uploaded folders. Each is kept once for each project and content, for as long as a job has it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from app.archives import Archive
+from app.controller.controller import ACTOR
+from app.data_folder import DataFolder, sync_folder
+from app.domain.errors import InvalidArgument, NotFound, Unavailable, quoted
+from app.domain.settings import Limits
+from app.domain.units import approximate_size
+from app.services.access import Caller, authorize_project
+from app.services.watches import Watches
+from app.store import jobs
+from app.store.database import Database
+from app.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+_KEPT_UNUSED = 86400
+_SWEEP_INTERVAL = 3600
+_MOST_HEADER_BYTES_PER_FILE = 4096
+_DRAFT = ".partial-"
+
+
+class Upload(NamedTuple):
+    name: str
+    size: int
+
+
+class UploadService:
+    def __init__(self, database: Database, watches: Watches, folder: DataFolder, limits: Limits) -> None:
+        self._database = database
+        self._watches = watches
+        self._folder = folder
+        self._limits = limits
+
+    async def receive(self, caller: Caller, project: str, body: AsyncIterator[bytes]) -> Upload:
+        authorize_project(caller, project, write=True)
+        most = self._limits.upload_size + self._limits.upload_files * _MOST_HEADER_BYTES_PER_FILE + 2**16
+        try:
+            self._folder.uploads.mkdir(mode=0o700, exist_ok=True)
+            with (
+                self._watches.watch(caller),
+                tempfile.NamedTemporaryFile(prefix=_DRAFT, dir=self._folder.uploads) as draft,
+            ):
+                async for chunk in body:
+                    await asyncio.to_thread(draft.write, chunk)
+                    if draft.tell() > most:
+                        problem = f"is larger than {approximate_size(self._limits.upload_size)} (limits.upload_size)"
+                        raise InvalidArgument(f"The upload {problem}.", reason="LIMIT_REACHED")
+                return await asyncio.to_thread(self._keep, project, draft)
+        except OSError as error:
+            raise Unavailable(f"The upload cannot be stored: {error.strerror}.", reason="DISK_UNAVAILABLE") from None
+
+    def get(self, caller: Caller, project: str, digest: str) -> Upload:
+        """Asking for one keeps it for another day, so that it is still there for the job that follows."""
+        authorize_project(caller, project, write=True)
+        os.utime(file := self._folder.upload(name := self.existing(project, digest)))
+        return Upload(name, file.stat().st_size)
+
+    def existing(self, project: str, given: str) -> str:
+        """The name of an upload that is given by its name or digest."""
+        if not (match := re.fullmatch(f"(?:projects/{project}/uploads/)?([0-9a-f]{{64}})", given)):
+            raise InvalidArgument(f"{quoted(given)} is not the digest or name of one in this project", field="upload")
+        if not self._folder.upload(name := _name(project, match[1])).exists():
+            raise NotFound(f"there is no {name}; send it again", field="upload")
+        return name
+
+    async def sweep_for_ever(self) -> None:
+        for draft in self._folder.uploads.glob(f"{_DRAFT}*"):
+            draft.unlink()
+        while True:
+            try:
+                for file in filter(_is_old, self._folder.uploads.glob("[!.]*.*")):
+                    await self._database.write(ACTOR, partial(_remove_if_unused, file=file))
+            except (OSError, Unavailable) as error:
+                log.warning("Unused uploads are kept for now: %s", error)
+            await asyncio.sleep(_SWEEP_INTERVAL)
+
+    def _keep(self, project: str, draft: IO[bytes]) -> Upload:
+        draft.flush()
+        archive = Archive(Path(draft.name), self._limits.upload_size, self._limits.upload_files)
+        for _ in archive.entries():
+            pass
+        os.fsync(draft.fileno())
+        file = self._folder.upload(name := _name(project, archive.digest))
+        with contextlib.suppress(FileExistsError):
+            os.link(draft.name, file)
+        os.utime(file)
+        sync_folder(file.parent)
+        return Upload(name, file.stat().st_size)
+
+
+def _name(project: str, digest: str) -> str:
+    return f"projects/{project}/uploads/{digest}"
+
+
+def _is_old(file: Path) -> bool:
+    return file.stat().st_mtime < time.time() - _KEPT_UNUSED
+
+
+def _remove_if_unused(transaction: Transaction, file: Path) -> None:
+    """As a write, so that no job can take it between the look and the removal."""
+    if _is_old(file) and not jobs.uses_upload(transaction.connection, _name(*file.name.split(".", 1))):
+        file.unlink()
