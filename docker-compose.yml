@@ -1,8 +1,27 @@
-# PostgreSQL for a Corral that runs on this machine. Corral itself stays outside, next to the devices.
-#   export POSTGRES_PASSWORD=...
-#   docker compose up --detach --wait
-#   CORRAL_DATABASE_URL=postgresql://corral:$POSTGRES_PASSWORD@127.0.0.1/corral scripts/serve
+# Corral's server and PostgreSQL. See docs/nomad.md.
+#   export POSTGRES_PASSWORD=$(openssl rand -hex 16)
+#   CORRAL_SIMULATE=4xv4-8 docker compose up --detach --wait
+#   docker compose exec corral cat token
+# For a server outside, next to the devices, start only `postgres`.
 services:
+  corral:
+    build: .
+    restart: unless-stopped
+    init: true
+    environment:
+      CORRAL_DATABASE_URL: postgresql://corral:${POSTGRES_PASSWORD:?choose a password}@postgres/corral
+      CORRAL_SIMULATE: ${CORRAL_SIMULATE:-}
+      CORRAL_PUBLIC_URL: ${CORRAL_PUBLIC_URL:-}
+      NOMAD_TOKEN: ${NOMAD_TOKEN:-}
+    ports:
+      - ${CORRAL_HOST:-127.0.0.1}:7470:7470
+    volumes:
+      # For the Nomad engine, put a corral.toml in it.
+      - corral:/var/lib/corral
+    depends_on:
+      postgres:
+        condition: service_healthy
+
   postgres:
     image: postgres:17
     restart: unless-stopped
@@ -19,4 +38,5 @@ services:
       retries: 30
 
 volumes:
+  corral:
   postgres:

@@ -57,6 +57,11 @@ class DataFolder:
     def uploads(self) -> Path:
         return self.path / "uploads"
 
+    @property
+    def parcels(self) -> Path:
+        """What other hosts are to fetch, each under a name that only its task is told."""
+        return self.path / "parcels"
+
     def upload(self, name: str) -> Path:
         """Of `projects/P/uploads/DIGEST`."""
         _, project, _, digest = name.split("/")
@@ -68,12 +73,12 @@ class DataFolder:
         except OSError:
             return None
 
-    def lock(self) -> None:
-        """Creates the folder and claims it until this process ends."""
+    def lock(self, shared: bool = False) -> None:
+        """Creates the folder and claims it until this process ends, alone or with other servers that can share."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(self.path / "server.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             pid = os.read(descriptor, 20).decode(errors="replace").strip()
             os.close(descriptor)
@@ -93,7 +98,7 @@ def read_line(path: Path) -> str | None:
 
 def write_line(path: Path, line: str) -> None:
     """Replaces the file whole and durably, readable by its owner only."""
-    draft = path.with_name(path.name + ".new")
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         file.write(line + "\n")
         file.flush()

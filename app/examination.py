@@ -8,10 +8,16 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from app.api.native.hosts import host_json
+from app.devices.support import StateFile
+from app.domain.errors import StartupError
+from app.domain.hosts import Host
 from app.domain.readings import reading_of
-from app.domain.settings import DeviceSettings
+from app.domain.settings import DeviceSettings, Settings
 from app.engines.local.real_host import RealHost
 from app.engines.local.running import RunningTasks
+from app.engines.nomad.client import Nomad, NomadError
+from app.engines.nomad.fleet import Fleet
+from app.engines.nomad.specs import Specs
 from app.services.hosts import HostState, HostView
 
 
@@ -40,3 +46,25 @@ def examine(settings: DeviceSettings) -> Examination:
     }
     shown = to_jsonable_python(host_json(HostView(host, HostState.READY, None, {}, {}, readings)))
     return Examination(shown, lambda device_ids: machine.reserve(host.name, device_ids).envs)
+
+
+def examine_nomad(settings: Settings) -> list[dict[str, Any]]:
+    """Its hosts, as the API would show them. Raises StartupError."""
+
+    async def look() -> list[Host]:
+        nomad = Nomad(settings.engine)
+        try:
+            await (fleet := Fleet(nomad, "corral-", StateFile(None, ""), ())).refresh()
+            job = Specs("doctor", nomad.namespace).probe()
+            await nomad.call("POST", f"job/{job['ID']}/plan", {"Job": job})
+        except NomadError as error:
+            raise StartupError(str(error)) from None
+        finally:
+            await nomad.close()
+        return list(fleet.hosts.values())
+
+    views = (
+        HostView(host, HostState.AWAY if host.away else HostState.READY, None, {}, {}, {})
+        for host in asyncio.run(look())
+    )
+    return [to_jsonable_python(host_json(view)) for view in views]

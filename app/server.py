@@ -7,11 +7,13 @@ import gc
 import ipaddress
 import logging
 import os
+import re
 import signal
 import socket
 import ssl
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -20,21 +22,25 @@ import uvloop
 
 from app.api.application import Application
 from app.config_file import load_settings
-from app.controller.controller import ACTOR, Controller
-from app.controller.janitor import Janitor
+from app.controller.controller import Controller
 from app.controller.launches import Launcher
 from app.controller.telemetry import Telemetry
 from app.controller.watchdog import Watchdog
 from app.data_folder import DataFolder, new_token, read_line, write_line
 from app.devices.simulated import Simulation
+from app.domain.accounts import ADMIN
 from app.domain.errors import CorralError, StartupError, listed
 from app.domain.hosts import Host
+from app.duties import Duties
+from app.engines.interface import Engine
 from app.engines.local.engine import LocalEngine
+from app.engines.nomad.engine import NomadEngine
 from app.plugins.registry import Plugins
 from app.services.registry import Services
 from app.store import accounts
 from app.store.database import Database
-from app.store.drivers import choose_driver
+from app.store.drivers import PostgresDriver, choose_driver
+from app.store.transaction import Transaction
 from app.vault import Vault
 
 log = logging.getLogger(__name__)
@@ -76,9 +82,15 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
     async with contextlib.AsyncExitStack() as cleanup:
         with _one_line_errors():
             settings = load_settings(options.config or folder.config, required=options.config is not None)
-            database = Database(choose_driver(options.database_url, folder.database))
+            on_nomad = settings.engine.type == "nomad"
+            if on_nomad and options.simulations:
+                raise StartupError(
+                    "with the Nomad engine, hosts simulate by themselves; give --simulate to `corral nomad-config`"
+                )
+            driver = choose_driver(options.database_url, folder.database, shared=on_nomad)
+            database = Database(driver)
             plugins = Plugins(settings, {each.name: each.load for each in entry_points(group="corral.plugins")})
-            folder.lock()
+            folder.lock(shared=on_nomad and isinstance(driver, PostgresDriver))
             listener = cleanup.enter_context(_listen(options.host, options.port))
             _check_tls(options)
             url = (options.url or _own_url(listener, secure=options.tls_cert is not None)).rstrip("/")
@@ -88,38 +100,40 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
                 )
             cleanup.push_async_callback(database.close)
             await database.open()
-            await _claim_folder(database, folder)
-
-            vault = Vault.open(folder.key)
-            engine = LocalEngine(folder.path, options.simulations, settings)
-            controller = Controller(
-                database,
-                engine,
-                Launcher(settings, vault, plugins, url, engine.separates_users, engine.runs_containers),
+            installation, vault, token = await database.write(
+                ADMIN, partial(_claim_folder, folder, database.description)
             )
+            write_line(folder.installation, installation)
+            engine: Engine
+            if on_nomad:
+                engine = NomadEngine(folder, settings, installation, url)
+            else:
+                engine = LocalEngine(folder.path, options.simulations, settings)
+            controller = Controller(database, engine, Launcher(settings, vault, plugins, url, engine))
             telemetry = Telemetry(engine, controller.memory, settings)
             watchdog = Watchdog(database, engine, controller.memory, telemetry, settings)
             services = Services(
                 database, engine, controller.memory, telemetry, vault, settings, plugins, folder, options.url
             )
-            await services.accounts.install_folder_token(_admin_token(folder))
+            await services.accounts.install_folder_token(token)
             write_line(folder.url, url)
             write_line(folder.certificate, str(options.tls_cert.absolute()) if options.tls_cert else "")
             cleanup.push_async_callback(engine.close)
             await engine.open()
-            await controller.step()
+            await cleanup.enter_async_context(Duties(database, engine, controller, watchdog, services).performed())
 
         pools = services.fleet.pool_names()
         for name in settings.pools.keys() - pools:
             log.warning("The configuration names the pool %r, which has no hosts; pools: %s", name, listed(pools))
-        cleanup.push_async_callback(watchdog.store_usage)
-        for loop in (
-            controller.run(),
-            watchdog.run(),
-            Janitor(database, engine).run(),
-            services.uploads.sweep_for_ever(),
+        if (
+            on_nomad
+            and _is_loopback(url)
+            and not all(_is_loopback(f"//{each.address}") for each in controller.memory.inventory.values())
         ):
-            cleanup.callback(asyncio.create_task(loop).cancel)
+            log.warning(
+                "Other hosts cannot reach %s, so uploads and tasks' own calls will fail. See --host and --public-url.",
+                url,
+            )
         hosts = [host for pool in pools for host in services.fleet.hosts_in(pool)]
         await _HttpServer(services, options, lambda: announce(Serving(url, database.description, hosts))).serve(
             [listener]
@@ -210,18 +224,19 @@ def _own_url(listener: socket.socket, secure: bool) -> str:
     return f"{'https' if secure else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
 
 
-async def _claim_folder(database: Database, folder: DataFolder) -> None:
-    """Logs, outputs and running tasks are filed by ids that only one database can explain."""
-    installation = await database.write(ACTOR, accounts.installation_id)
+def _is_loopback(url: str) -> bool:
+    return re.search(r"//(127\.|localhost\b|\[?::1\b)", url) is not None
+
+
+def _claim_folder(folder: DataFolder, database: str, transaction: Transaction) -> tuple[str, Vault, str]:
+    """The installation's id, its key and the admin's token. As a write, so that two servers make them once."""
+    installation = accounts.installation_id(transaction)
+    # Logs, outputs and running tasks are filed by ids that only one database can explain.
     if read_line(folder.installation) not in (None, installation):
         raise StartupError(
-            f"the data folder {folder.path} belongs to another database than {database.description}; "
+            f"the data folder {folder.path} belongs to another database than {database}; "
             "pass that one's --database-url, or another --data-dir"
         )
-    write_line(folder.installation, installation)
-
-
-def _admin_token(folder: DataFolder) -> str:
     if (token := read_line(folder.token)) is None:
         write_line(folder.token, token := new_token())
-    return token
+    return installation, Vault.open(folder.key), token

@@ -28,7 +28,7 @@ class Client:
     """One kept-alive connection. httpx would cost more than the server does."""
 
     def __init__(self, server):
-        self._connection = http.client.HTTPConnection("127.0.0.1", int(server.port))
+        self._connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
         self._headers = {"Authorization": f"Bearer {server.token}"}
 
     def call(self, method, path, body=None):
@@ -77,3 +77,22 @@ def cpu_seconds(pid):
 
 def resident_mb(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def row(figure):
+    def written(value):
+        return f"{value:,.0f} {figure.unit}" if value >= 100 else f"{value:.3g} {figure.unit}"
+
+    bare = f"{written(figure.bare)} | {figure.value / figure.bare:.2f}" if figure.bare else " | "
+    verdict = "" if figure.at_most is None else f"{written(figure.at_most)}: {'MISSED' if missed(figure) else 'met'}"
+    return f"| {figure.name} | {written(figure.value)} | {bare} | {verdict} |"
+
+
+def missed(figure):
+    return figure.at_most is not None and figure.value > figure.at_most
+
+
+def report(figures, bare="Bare"):
+    """Prints each as it comes. Returns whether a target was missed."""
+    print(f"| Workload | Corral | {bare} | Ratio | At most |\n|---|---|---|---|---|")
+    return any([print(row(figure), flush=True) or missed(figure) for figure in figures])  # noqa: C419

@@ -46,7 +46,7 @@ def device_status(host: Json, device: Json) -> str:
     if device.get("excluded"):
         facts.append("excluded")
     if host["state"] != "READY":
-        facts.append(f"host {host['state'].lower()}")
+        facts.append(f"host {host.get('away') or host['state'].lower()}")
     return ", ".join(facts) or "free"
 
 

@@ -1,10 +1,12 @@
 """`corral doctor`."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from app.cli.client import Client, CommandError, Json, path
 from app.cli.devices import device_status, each_device, host_name
@@ -14,6 +16,9 @@ from app.cli.output import print_json, printable
 from app.data_folder import DataFolder
 from app.devices.jax_child import JaxFailed, jax_command, jax_variables, read_result, run_jax
 from app.domain.errors import StartupError
+
+if TYPE_CHECKING:
+    from app.domain.settings import Settings
 
 _TESTABLE = ("gpu", "tpu", "cpu")
 _START_WAIT = 5.0
@@ -41,16 +46,16 @@ def doctor(options: Options) -> int:
 
     try:
         config = Path(options.config).expanduser() if options.config else DataFolder.locate().config
-        settings = load_settings(config, required=bool(options.config)).devices
+        settings = load_settings(config, required=bool(options.config))
     except StartupError as error:
         raise CommandError(str(error)) from None
-    python = options.python or settings.jax_python
-    hosts, source = _ask_the_server()
+    python = options.python or settings.devices.jax_python
+    hosts, source = _ask_nomad(settings) if settings.engine.type == "nomad" else _ask_the_server()
     test: _Test = partial(_test_as_a_job, options.project, python)
     if not hosts:
         from app.examination import examine
 
-        examined = examine(settings)
+        examined = examine(settings.devices)
         hosts, test = [examined.host], partial(_test_directly, examined.variables_for, python)
     results: dict[str, Json] = {}
     if not options.json:
@@ -67,6 +72,22 @@ def doctor(options: Options) -> int:
         or any(not (device["healthy"] or device.get("excluded")) for _, _, device in each_device(hosts))
         or any(result["result"] == "FAILED" for result in results.values())
     )
+
+
+def _ask_nomad(settings: "Settings") -> tuple[list[Json], str]:
+    from app.examination import examine_nomad
+
+    try:
+        hosts = examine_nomad(settings)
+    except StartupError as error:
+        raise CommandError(str(error)) from None
+    if not hosts:
+        raise CommandError(
+            f"Nomad at {settings.engine.address} has no clients; `corral nomad-config` prints how to add one"
+        )
+    with contextlib.suppress(CommandError):
+        return Client().items("/v1/hosts", "hosts") or hosts, "As the server sees it through Nomad."
+    return hosts, f"As Nomad at {settings.engine.address} sees it."
 
 
 def _ask_the_server() -> tuple[list[Json], str]:

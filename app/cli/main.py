@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from app.cli import (
     accounts,
+    database,
     devices,
     doctor,
     download,
@@ -16,6 +17,7 @@ from app.cli import (
     jobs,
     login,
     nodes,
+    nomad,
     replay,
     serve,
     steering,
@@ -50,6 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
         usage,
         doctor,
         replay,
+        nomad,
+        database,
     ):
         module.add_commands(commands)
     return parser

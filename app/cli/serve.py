@@ -100,11 +100,11 @@ def _banner(url: str, database: str, hosts: "Sequence[Host]", folder: DataFolder
         for group in host.groups:
             devices[host.pool, group.device_name] += len(group.devices)
     found = "; ".join(f"{count} x {name} in pool {pool}" for (pool, name), count in devices.items())
-    route = f"{url}/v2alpha1/projects/default/locations/{hosts[0].pool}/acceleratorTypes"
+    route = f"{url}/v2alpha1/projects/default/locations" + (f"/{hosts[0].pool}/acceleratorTypes" if hosts else "")
     lines = [
         f"Corral is serving at {url}",
-        f"  Devices   {found}, on {counted(len(hosts), 'host')}",
-        *(f"            {line}" for line in _why_these_devices(hosts[0])),
+        f"  Devices   {found or 'none'}, on {counted(len(hosts), 'host')}",
+        *(f"            {line}" for host in hosts[:1] for line in _why_these_devices(host)),
         f"  Database  {database}",
         f"  Token     {folder.token}",
         "",

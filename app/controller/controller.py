@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from app.controller import host_flow, job_flow, node_flow, queued_flow, run_flow
+from app.controller import host_flow, job_flow, node_flow, queued_flow, run_flow, standby
 from app.controller.launches import Launcher
 from app.controller.memory import Memory
 from app.controller.ports import avoiding_busy_ports
@@ -61,6 +61,7 @@ class Controller:
         self._alarms: dict[Ref, asyncio.TimerHandle] = {}
         self._inbox = _Inbox()
         self._stale = True
+        self._leads = False
         self._wake = asyncio.Event()
         database.subscribe(self)
         engine.subscribe(self._on_engine_event)
@@ -73,12 +74,35 @@ class Controller:
         self._stale = True
         self._wake.set()
 
+    def set_leading(self, leads: bool) -> None:
+        self._leads = leads
+        self._inbox.reports, self._inbox.census = {}, False
+        self.commit_in_doubt()
+
     async def run(self) -> None:
         while True:
             await self._wake.wait()
-            if not await self.step():
+            if not self._leads:
+                await self.mirror()
+            elif not await self.step():
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE)
                 self._engine.request_census()
+
+    async def mirror(self) -> None:
+        """While another server leads, keeps the memory as that one's is, and acts on nothing."""
+        self._wake.clear()
+        done, self._inbox.done, self._inbox.due, began = self._inbox.done, asyncio.Event(), set(), time.monotonic()
+        try:
+            await self._database.read(partial(standby.reflect, self.memory))
+        except Unavailable:
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+            self._wake.set()
+        self.memory.version += 1
+        done.set()
+        if self.memory.next_step is done:
+            self.memory.next_step = None
+        # It reads the whole queue each time, so it rests in proportion.
+        await asyncio.sleep(min(time.monotonic() - began, 0.5) * 2)
 
     async def step(self) -> bool:
         """One transaction, then the orders that follow from it. Returns whether it was committed."""

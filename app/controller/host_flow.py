@@ -6,7 +6,6 @@ from app.controller.step import Step
 from app.domain.errors import listed
 from app.domain.hosts import Host
 from app.domain.names import HOSTS, Ref
-from app.store import drains, pools
 
 
 def adopt_inventory(step: Step) -> None:
@@ -19,8 +18,8 @@ def adopt_inventory(step: Step) -> None:
 
 
 def advance(step: Step, ref: Ref) -> None:
-    step.memory.cluster.paused = pools.paused(step.transaction.connection)
-    found = step.memory.cluster.drains = drains.by_host(step.transaction.connection)
+    step.memory.load_closures(step.transaction.connection)
+    found = step.memory.cluster.drains
     if later := [drain.time for drain in found.values() if drain.evict and drain.time > step.transaction.now]:
         step.orders.alarms[HOSTS] = min(later)
     for task in step.memory.tasks.values():
@@ -29,6 +28,8 @@ def advance(step: Step, ref: Ref) -> None:
 
 
 def _changes(before: Host, host: Host) -> Iterator[tuple[str, str, str]]:
+    if host.away != before.away:
+        yield ("HOST_AWAY", "ENGINE", f"It is {host.away}.") if host.away else ("HOST_BACK", "ENGINE", "")
     was = {device.id: device.healthy for device in before.devices()}
     for device in host.devices():
         if device.id not in was:

@@ -1,6 +1,7 @@
 """Removes the files of deleted jobs, nodes and disks, also those deleted just before a crash."""
 
 import asyncio
+import contextlib
 import logging
 from functools import partial
 
@@ -12,6 +13,8 @@ from app.store import discards
 from app.store.database import Database
 
 log = logging.getLogger(__name__)
+
+_RETRY_INTERVAL = 600
 
 
 class Janitor:
@@ -36,7 +39,9 @@ class Janitor:
                     await self._remove(owner)
             except Unavailable as error:
                 log.warning("Files of deleted resources are kept for now: %s", error)
-            await self._wake.wait()
+            # A host that was away may be back.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), _RETRY_INTERVAL)
 
     async def _remove(self, owner: Ref) -> None:
         try:

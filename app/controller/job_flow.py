@@ -23,7 +23,7 @@ def advance(step: Step, ref: Ref, only_due_elements: bool = False) -> None:
     elif job and job.state in (JobState.RUNNING, JobState.STOPPING):
         run_flow.advance(step, (ref, NO_INDEX))
     memory.count_waiting(ref, job.account if job and job.state is JobState.QUEUED else None)
-    _queue(memory, ref, job)
+    place_in_queue(memory, ref, job)
     if job is None or job.state.ended:
         step.due |= memory.dependents.pop(ref.id, set())
     if job and job.state is not JobState.RUNNING and (unstored := memory.usage.pop(ref, None)):
@@ -32,7 +32,7 @@ def advance(step: Step, ref: Ref, only_due_elements: bool = False) -> None:
         step.removals[job.id] = job
 
 
-def _queue(memory: Memory, ref: Ref, job: Job | None) -> None:
+def place_in_queue(memory: Memory, ref: Ref, job: Job | None) -> None:
     before = memory.queue.get(ref)
     memory.queue.discard(ref)
     memory.held_back.pop(ref, None)

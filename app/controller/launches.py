@@ -1,7 +1,7 @@
 """Works out what each new task runs, and with which variables."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -22,10 +22,11 @@ from app.domain.roles import seat_of
 from app.domain.settings import Settings
 from app.domain.tasks import Role, Task
 from app.domain.tpu_variables import gang_variables
-from app.engines.interface import Folders, Image, Launch, Scratch
+from app.engines.interface import Engine, Folders, Image, Launch, Scratch
 from app.plugins.registry import Plugins
 from app.store import arrays, jobs, nodes, tasks
 from app.vault import Vault
+from corral.devices import Mount
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class Launcher:
     vault: Vault
     plugins: Plugins
     server_url: str
-    separates_users: bool
-    runs_containers: Callable[[], bool]
+    engine: Engine
 
     def launches(self, step: Step, starting: Sequence[Task]) -> list[Launch]:
         """Raises a CorralError if the tasks cannot be started."""
@@ -60,10 +60,10 @@ class Launcher:
             account, launches = job.account, self._job_launches(step, job, gang, variables)
         launches = [self._with_scratch(launch, task) for launch, task in zip(launches, starting, strict=True)]
         who = step.memory.accounts.get(account) or Account(account)
-        if self.separates_users and not (who.os_user or who.admin):
+        if self.engine.separates_users and not (who.os_user or who.admin):
             raise FailedPrecondition(f"its account, {account}, has no osUser")
         at_home = node is None or node.account == account
-        user = who.os_user if self.separates_users else ""
+        user = who.os_user if self.engine.separates_users else ""
         return [dataclasses.replace(each, user=user, may_be_root=who.admin, at_home=at_home) for each in launches]
 
     def _job_launches(
@@ -109,7 +109,8 @@ class Launcher:
             raise FailedPrecondition(f"its project no longer has the volume {gone[0]}")
         paths = {name: offered[name].path for name in spec.volumes}
         inputs, outputs = ({n: resolved(p, paths) for n, p in each.items()} for each in (spec.inputs, spec.outputs))
-        return Folders(job.upload, inputs, outputs, {name: offered[name] for name in spec.volumes})
+        volumes = {name: Mount(path, path, offered[name].read_only) for name, path in paths.items()}
+        return Folders(job.upload, inputs, outputs, volumes)
 
     def _plain_launches(
         self, connection: Connection, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]
@@ -145,7 +146,7 @@ class Launcher:
             node.script("startup-script" if worker else "shutdown-script"),
             self.settings.runtime(node.settings["runtimeVersion"]),
         )
-        on_host = self.settings.pool(node.pool).images_on_host and not self.runs_containers()
+        on_host = self.settings.pool(node.pool).images_on_host and not self.engine.runs_containers()
         return Launch(
             task.id,
             node.ref,

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from app.controller.requests import job_gang, job_request, node_gang
 from app.domain.accounts import Account
-from app.domain.hosts import Host
+from app.domain.hosts import Drain, Host
 from app.domain.jobs import Element, Job
 from app.domain.names import Ref
 from app.domain.readings import Usage
@@ -22,7 +22,7 @@ from app.scheduler.meter import Meter
 from app.scheduler.outlook import Reservation
 from app.scheduler.queue import Queue
 from app.scheduler.requests import Gang, Request
-from app.store import accounts, arrays, jobs, nodes, projects, tasks, usage
+from app.store import accounts, arrays, drains, jobs, nodes, pools, projects, tasks, usage
 from app.store.usage import Charges
 
 _LONGEST_CATCHING_UP = 1.0
@@ -60,6 +60,15 @@ class Memory:
         self._waiting: dict[Ref, str] = {}
         self._by_owner: dict[Ref, dict[int, Task]] = {}
         self._by_gang: dict[GangKey, dict[int, Task]] = {}
+
+    def blank(self) -> "Memory":
+        """One to fill while requests still read this one."""
+        other = Memory(self._settings)
+        other.inventory = self.inventory
+        return other
+
+    def become(self, other: "Memory") -> None:
+        vars(self).update(vars(other), inventory=self.inventory, version=self.version, next_step=self.next_step)
 
     async def catch_up(self) -> None:
         """Returns once this cache reflects every commit so far, or the controller is in trouble."""
@@ -99,6 +108,13 @@ class Memory:
         limits = {("account", name): account.max_slots for name, account in self.accounts.items()}
         limits |= {("project", project.name): project.max_slots for project in projects.every(connection)}
         self.cluster.quotas.limits = {side: limit for side, limit in limits.items() if limit is not None}
+
+    def load_closures(self, connection: Connection) -> None:
+        """To the scheduler, a host that is away is drained."""
+        paused, drained = pools.paused(connection), drains.by_host(connection)
+        hosts = (use.host for use in self.cluster.hosts.values())
+        away = {host.name: Drain(host.name, 0, False, host.away, "") for host in hosts if host.away}
+        self.cluster.paused, self.cluster.drains = paused, {**drained, **away}
 
     def count_waiting(self, job: Ref, account: str | None) -> None:
         """None if it waits no more."""

@@ -13,7 +13,7 @@ from app.domain.jobs import MAX_PRIORITY, Element, EndReason, Job
 from app.domain.names import Ref
 from app.domain.nodes import Disk, Node, Operation, Symptom, Verb
 from app.domain.states import JobState, NodeState, TaskState
-from app.domain.tasks import NO_INDEX, Fault, GangKey, Role, Task
+from app.domain.tasks import LOSSES, NO_INDEX, Fault, GangKey, Role, Task
 from app.engines.interface import DiskAccess
 from app.scheduler.plan import Start
 from app.scheduler.requests import Demand, Request
@@ -119,13 +119,15 @@ class _NodeFlow:
         """Retires them all if one of them is lost or cannot stay where it is."""
         node = self.node
         for worker in self.workers if node.retired_attempt < node.attempt else ():
-            if worker.fault is Fault.LOST:
-                reason, description = EndReason.TASK_LOST, f"Worker {worker.rank} was lost: {worker.message}."
+            if worker.fault in LOSSES:
+                reason = EndReason.TASK_LOST if worker.fault is Fault.LOST else EndReason.HOST_LOST
+                description = f"Worker {worker.rank} was lost: {worker.message}."
             elif trouble := self.step.trouble(worker):
                 reason, description = trouble
             else:
                 continue
-            nodes.update(self.transaction, node, retired_attempt=node.attempt, health_description=description)
+            why = {"health_description": description, "timed_out": reason is EndReason.HOST_LOST}
+            nodes.update(self.transaction, node, retired_attempt=node.attempt, **why)
             if reason is EndReason.DEVICE_FAILED:
                 nodes.add_symptom(self.transaction, node, Symptom.MESH_BUILD_FAIL, worker.rank, description)
             if node.state is NodeState.READY:
@@ -145,7 +147,9 @@ class _NodeFlow:
         if not self.workers:
             self.step.memory.queue.put(self._request())
         elif self.node.retired_attempt < self.node.attempt and all(w.state is TaskState.RUNNING for w in self.workers):
-            nodes.move(self.transaction, self.node, NodeState.READY, "WORKERS_STARTED", health_description="")
+            nodes.move(
+                self.transaction, self.node, NodeState.READY, "WORKERS_STARTED", health_description="", timed_out=False
+            )
 
     def _serve(self) -> None:
         if self.operation and self.operation.verb is Verb.UPDATE:
@@ -191,7 +195,7 @@ class _NodeFlow:
 
     def _run_shutdown_scripts(self) -> None:
         running = {w.rank: w.allocation for w in self.workers if w.state is TaskState.RUNNING}
-        if not running or any(w.fault is Fault.LOST for w in self.workers) or not self.node.script("shutdown-script"):
+        if not running or any(w.fault in LOSSES for w in self.workers) or not self.node.script("shutdown-script"):
             return
         so_far = tasks.of_attempt(self.connection, self.node.ref, self.node.attempt)
         if not any(task.role is Role.SHUTDOWN for task in so_far):
@@ -202,7 +206,7 @@ class _NodeFlow:
         for job in map(self.step.job, jobs.unfinished_on_node(self.connection, self.node.id)):
             assert job is not None
             targets: list[Job | Element] = [job]
-            if job.array and reason.blameless:
+            if job.array and reason is not EndReason.NODE_STOPPED:
                 targets = [self.step.run(task.gang)[1] for task in self.step.memory.tasks_of(job.ref)]
             for run in targets:
                 if run.state in states and run.end_reason not in (reason, EndReason.CANCELLED):

@@ -6,7 +6,7 @@ from typing import Any
 from app.controller import node_flow, run_flow
 from app.controller.step import Step
 from app.domain.states import TaskState
-from app.domain.tasks import Fault, Role, Task
+from app.domain.tasks import LOSSES, Fault, Role, Task
 from app.engines.interface import TaskReport
 from app.store import tasks
 
@@ -73,7 +73,7 @@ def _state_after(task: Task, report: TaskReport) -> TaskState:
     if report.end_time is None:
         return TaskState.RUNNING if task.state is TaskState.STARTING else task.state
     if report.fault is not None:
-        return TaskState.LOST if report.fault is Fault.LOST else TaskState.FAILED
+        return TaskState.LOST if report.fault in LOSSES else TaskState.FAILED
     if task.state is TaskState.STOPPING:
         return TaskState.CANCELLED
     return TaskState.SUCCEEDED if report.exit_code == 0 else TaskState.FAILED

@@ -89,6 +89,9 @@ def note_outcome(step: Step, task: Task) -> None:
         return
     job, run = step.run(task.gang)
     decides = run.state is JobState.RUNNING
+    # Whatever began the stop, running it again for free could overlap with what is cut off.
+    if task.fault is Fault.HOST_LOST and run.end_reason and (run.end_reason.blameless or run.end_reason.gives_way):
+        runs.interrupt(step.transaction, run, *_failure(job, task))
     if (
         decides
         and job.spec.roles
@@ -97,7 +100,9 @@ def note_outcome(step: Step, task: Task) -> None:
         return
     if decides:
         _blame(step, task)
-    if run.exit_code is None and task.exit_code is not None and (decides or run.end_reason in _ENDED_BY_CORRAL):
+    seat = seat_of(job.spec.roles, task.rank)
+    speaks = decides or (run.end_reason in _ENDED_BY_CORRAL and (seat is None or seat[1] < seat[0].deciders))
+    if run.exit_code is None and task.exit_code is not None and speaks:
         runs.update(step.transaction, run, exit_code=task.exit_code)
 
 
@@ -130,6 +135,8 @@ def _failure(job: Job, task: Task) -> tuple[EndReason, str]:
                 EndReason.OUT_OF_MEMORY,
                 f"{who} ran out of memory: {task.message}. Ask for more `memory`, or use less.",
             )
+        case Fault.HOST_LOST:
+            return EndReason.HOST_LOST, f"{who} was given up: {task.message}."
         case Fault.LOST:
             return EndReason.TASK_LOST, f"{who} was lost: {task.message}."
     code, cause = task.exit_code or 0, f"; {task.message}." if task.message else "."

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -73,3 +75,7 @@ def pci_address(text: str) -> str:
 
 def pci_functions(sysfs: Path, vendor: str) -> list[Path]:
     return sorted(path for path in sysfs.glob("bus/pci/devices/*") if read_text(path / "vendor") == vendor)
+
+
+def own_name() -> str:
+    return re.sub(r"[^a-z0-9-]", "-", socket.gethostname().split(".")[0].lower()) or "localhost"

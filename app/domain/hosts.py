@@ -51,6 +51,8 @@ class Host:
     """Devices that are shown as unhealthy only because their backend no longer reports them."""
     outside: Mapping[str, Sequence[OutsideProcess]] = field(default_factory=dict)
     backends: Sequence[BackendStatus] = ()
+    away: str = ""
+    """Why it can take no work for now, in words that follow "it is"."""
 
     def devices(self) -> Iterator[Device]:
         return (device for group in self.groups for device in group.devices)

@@ -31,6 +31,8 @@ class EndReason(StrEnum):
     PREPARATION_FAILED = "PREPARATION_FAILED"
     TIME_LIMIT = "TIME_LIMIT"
     TASK_LOST = "TASK_LOST"
+    HOST_LOST = "HOST_LOST"
+    """Costs a retry, since the attempt may still be running."""
     DEVICE_FAILED = "DEVICE_FAILED"
     MAINTENANCE = "MAINTENANCE"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
@@ -64,6 +66,7 @@ class EndReason(StrEnum):
     def worth_retrying(self) -> bool:
         return self.blameless or self in (
             EndReason.TASK_FAILED,
+            EndReason.HOST_LOST,
             EndReason.PREPARATION_FAILED,
             EndReason.TIME_LIMIT,
             EndReason.OUT_OF_MEMORY,

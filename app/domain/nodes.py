@@ -49,6 +49,8 @@ class Node:
     """When its pool's cap ends the lease."""
     passed: str | None = None
     preempted: bool = False
+    timed_out: bool = False
+    """Whether it last had to leave its workers because a host was cut off."""
     retired_attempt: int = 0
     """The workers of this attempt and of earlier ones must go."""
     health_description: str = ""
@@ -210,3 +212,4 @@ class NodeView:
     symptoms: Sequence[dict[str, Any]] = ()
     maintenance_time: Micros | None = None
     """When the first of its hosts is drained."""
+    timed_out: bool = False

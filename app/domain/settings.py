@@ -76,8 +76,26 @@ class DeviceSettings(StrictModel):
     devfs: str = "/dev"
 
 
+def _nomad_address(text: str) -> str:
+    if (
+        not (match := re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]{1,5}))?/?", text, re.ASCII))
+        or int(match[2] or 0) >= 2**16
+    ):
+        raise ValueError('should look like "http://127.0.0.1:4646"')
+    return text.rstrip("/")
+
+
 class EngineSettings(StrictModel):
-    type: Literal["local"] = "local"
+    type: Literal["local", "nomad"] = "local"
+    address: Annotated[str, AfterValidator(_nomad_address)] = "http://127.0.0.1:4646"
+    token_file: str = ""
+    namespace: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,128}$")] = "default"
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    tls_server_name: str = ""
+    start_deadline: Annotated[Duration, Field(ge=1)] = 120
+    lost_after: Duration = 120
     cgroups: bool = True
     first_port: Port = 20000
     last_port: Port = 29999

@@ -39,8 +39,13 @@ class Fault(StrEnum):
     TIME_LIMIT = "TIME_LIMIT"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     LOST = "LOST"
+    HOST_LOST = "HOST_LOST"
+    """Its host is cut off, so it may still be running."""
     ECHO = "ECHO"
     """It failed, but says that it only lost a peer."""
+
+
+LOSSES = (Fault.LOST, Fault.HOST_LOST)
 
 
 @dataclass(slots=True)

@@ -12,10 +12,9 @@ from app.domain.files import FileInfo
 from app.domain.hosts import Allocation, Host
 from app.domain.names import Ref
 from app.domain.readings import Sample
-from app.domain.settings import Volume
 from app.domain.tasks import Fault, Stream
 from app.domain.units import Micros
-from corral.devices import DeviceGroupStats
+from corral.devices import DeviceGroupStats, Mount
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +42,7 @@ class Folders:
     """The task runs in the job's copy of this."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     outputs: Mapping[str, str] = field(default_factory=dict)
-    volumes: Mapping[str, Volume] = field(default_factory=dict)
+    volumes: Mapping[str, Mount] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,10 +161,12 @@ class OpenFile(Protocol):
 
 
 class Engine(Protocol):
-    separates_users: bool
-    """Whether it runs each task as the user that its launch names."""
     machine: str | None
     """If every task runs on one machine, what `machine_id` gives there."""
+
+    @property
+    def separates_users(self) -> bool:
+        """Whether it runs each task as the user that its launch names."""
 
     def check_user(self, name: str, may_be_root: bool) -> None:
         """Raises ValueError, saying why, if no task could run as this user."""
@@ -178,7 +179,13 @@ class Engine(Protocol):
     def subscribe(self, listener: Callable[[EngineEvent], None]) -> None: ...
 
     async def open(self) -> None:
-        """Returns once it has reported its hosts and a first census."""
+        """Returns once it has reported its hosts."""
+
+    async def lead(self) -> None:
+        """From now on this server gives the orders. A census follows."""
+
+    async def stand_by(self) -> None:
+        """Another server may give the orders now. Tasks go on, and hosts are still reported."""
 
     async def close(self) -> None:
         """Leaves tasks running."""
@@ -217,5 +224,5 @@ class Engine(Protocol):
     async def recheck(self, host: str) -> None:
         """The host has been repaired: forgets its devices' past faults, and devices that are gone."""
 
-    def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
+    async def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
         """For a simulated host."""

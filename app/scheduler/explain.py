@@ -164,7 +164,8 @@ class Explainer:
             host, ids = self._cluster.hosts[name].host, frozenset().union(*(option.ids for option in options))
             if name in self._cluster.drains:
                 wait = self._cluster.drains[name].time - self._now
-                causes["drained" if wait <= 0 else f"to be drained in {rough_duration(wait / 1e6)}"] = None
+                drained = "drained" if wait <= 0 else f"to be drained in {rough_duration(wait / 1e6)}"
+                causes[self._cluster.hosts[name].host.away or drained] = None
             if not ids.isdisjoint(host.outside):
                 causes["used from outside"] = None
             if any(not device.healthy and device.id in ids for device in host.devices()):

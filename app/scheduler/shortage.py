@@ -46,7 +46,7 @@ def describe_shortage(outlook: Outlook) -> str:
         facts.append(counted(ports, "port"))
     message = f"It needs {describe_need(demand)}. Free in pool {shape.pool}: {listed(facts)}."
     if drained := [host for host in options if host not in rooms]:
-        message += f" Drained: {listed(drained, 3)}."
+        message += f" Drained or away: {listed(drained, 3)}."
     if shape.anchors:
         message += f" Its disks are on {listed(shape.anchors)}."
     if ahead := reservers_in_the_way(outlook):

@@ -1,9 +1,11 @@
 """Accounts, tokens and projects, and turning a token into a caller."""
 
+import asyncio
 import dataclasses
 import hashlib
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from app.data_folder import new_token
@@ -14,16 +16,17 @@ from app.domain.errors import (
     InvalidArgument,
     NotFound,
     Unauthenticated,
+    Unavailable,
     quoted,
     suggestion,
 )
-from app.domain.names import camel_case, check_scope
+from app.domain.names import ACCOUNTS, Ref, camel_case, check_scope
 from app.domain.units import Micros
 from app.engines.interface import Engine
 from app.services.access import Caller, authorize, authorize_admin, authorize_project
 from app.services.watches import Watches
 from app.store import accounts, projects, tasks
-from app.store.database import Database
+from app.store.database import ANOTHER_SERVER, Database
 from app.store.transaction import Transaction
 from app.vault import Vault
 
@@ -48,6 +51,27 @@ class AccountService:
         self._folder_token = folder_token
         self._callers: dict[str, Caller] = {}
         self._installed = ""
+        self._is_stale = False
+        self._refreshing: asyncio.Task[None] | None = None
+        database.subscribe(self)
+
+    def committed(self, actor: str, changed: set[Ref]) -> None:
+        if actor == ANOTHER_SERVER and ACCOUNTS in changed:
+            self.commit_in_doubt()
+
+    def commit_in_doubt(self) -> None:
+        async def refresh() -> None:
+            while self._is_stale:
+                self._is_stale = False
+                try:
+                    await self._database.write(ADMIN, self._refresh)
+                except Unavailable:
+                    self._is_stale = True
+                    await asyncio.sleep(1)
+
+        self._is_stale = self._database.peers is not None
+        if self._is_stale and (self._refreshing is None or self._refreshing.done()):
+            self._refreshing = asyncio.create_task(refresh())
 
     async def authenticate(self, token: str) -> Caller:
         digest = _digest(token)
@@ -57,6 +81,11 @@ class AccountService:
             # `corral account recover` has only to write the file.
             if digest != self._installed and digest == _digest(self._folder_token() or ""):
                 await self.install_folder_token(token)
+            # Another server may have made it a moment ago.
+            elif self._database.peers is not None and await self._database.read(
+                partial(accounts.has_token, token_hash=digest)
+            ):
+                await self._database.write(ADMIN, self._refresh)
             if (caller := self._callers.get(digest)) is None:
                 raise Unauthenticated(
                     "The token is not valid, or has been revoked. The first admin's is in the data folder."

@@ -192,6 +192,8 @@ class Admission:
 
     def checked_pool(self, pool: str, spec: JobSpec) -> str:
         cluster = self._memory.cluster
+        if not cluster.pool_names:
+            raise FailedPrecondition("This server has no hosts yet; `corral doctor` says why.")
         pool = pool or cluster.pool_names[0]
         if pool not in cluster.pool_names:
             raise InvalidArgument(

@@ -150,4 +150,4 @@ def _explained(error: OSError, address: Address) -> CorralError:
         return PermissionDenied(f"The job's own user cannot read {what}.")
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ENAMETOOLONG):
         return NotFound(f"There is no file or folder {what}. Links are not followed.")
-    return Unavailable(f"Cannot read {what}: {error.strerror}.")
+    return (NotFound if error.errno == errno.EREMOTE else Unavailable)(f"Cannot read {what}: {error.strerror}.")

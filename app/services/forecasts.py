@@ -91,5 +91,5 @@ class Forecaster:
     async def _give_way(self) -> None:
         """A start is a chain of commits, and none of its links should wait for a forecast."""
         await asyncio.sleep(0.001)
-        while self._database.busy or self._memory.next_step:  # noqa: ASYNC110
+        while self._database.busy or self._memory.next_step:
             await asyncio.sleep(0.001)

@@ -28,6 +28,7 @@ class HostState(StrEnum):
     READY = "READY"
     DRAINING = "DRAINING"
     DRAINED = "DRAINED"
+    AWAY = "AWAY"
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class HostService:
         authorize_admin(caller, "simulate a fault")
         if not (host := self._host(caller, name)).simulated:
             raise FailedPrecondition(f"Host {name} is real; faults can be simulated only on simulated hosts.")
-        self._engine.simulate_fault(name, _device(host, device_id), healthy)
+        await self._engine.simulate_fault(name, _device(host, device_id), healthy)
         return await self.get(caller, name)
 
     def _host(self, caller: Caller, name: str) -> Host:
@@ -153,6 +154,7 @@ class HostService:
                 if drain:
                     empty = host.name not in busy and drain.time <= time.time() * 1e6
                     state = HostState.DRAINED if empty else HostState.DRAINING
+                state = HostState.AWAY if host.away else state
                 views.append(HostView(host, state, drain, holders, idle, sample.devices if sample else {}, reserved))
             return views
 

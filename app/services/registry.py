@@ -45,6 +45,7 @@ class Services:
         self._database = database
         self.settings = settings
         self.public_url = public_url
+        self.leads = False
         self.machine = engine.machine
         self.watches = Watches(settings.limits.streams_per_account)
         database.subscribe(self.watches)

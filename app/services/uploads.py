@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import logging
 import os
 import re
@@ -15,7 +16,7 @@ from typing import IO, NamedTuple
 from app.archives import Archive
 from app.controller.controller import ACTOR
 from app.data_folder import DataFolder, sync_folder
-from app.domain.errors import InvalidArgument, NotFound, Unavailable, quoted
+from app.domain.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable, quoted
 from app.domain.settings import Limits
 from app.domain.units import approximate_size
 from app.services.access import Caller, authorize_project
@@ -53,6 +54,7 @@ class UploadService:
                 self._watches.watch(caller),
                 tempfile.NamedTemporaryFile(prefix=_DRAFT, dir=self._folder.uploads) as draft,
             ):
+                fcntl.flock(draft, fcntl.LOCK_EX)
                 async for chunk in body:
                     await asyncio.to_thread(draft.write, chunk)
                     if draft.tell() > most:
@@ -76,11 +78,18 @@ class UploadService:
             raise NotFound(f"there is no {name}; send it again", field="upload")
         return name
 
+    def parcel(self, task: str, key: str) -> Path:
+        if not (
+            re.fullmatch("[0-9]{1,18}/[0-9a-f]{40}", f"{task}/{key}") and (self._folder.parcels / task / key).exists()
+        ):
+            raise PermissionDenied("The link is not valid, or its task has ended.", reason="BAD_LINK")
+        return self._folder.parcels / task / key
+
     async def sweep_for_ever(self) -> None:
-        for draft in self._folder.uploads.glob(f"{_DRAFT}*"):
-            draft.unlink()
         while True:
             try:
+                for draft in self._folder.uploads.glob(f"{_DRAFT}*"):
+                    _remove_if_abandoned(draft)
                 for file in filter(_is_old, self._folder.uploads.glob("[!.]*.*")):
                     await self._database.write(ACTOR, partial(_remove_if_unused, file=file))
             except (OSError, Unavailable) as error:
@@ -107,6 +116,13 @@ def _name(project: str, digest: str) -> str:
 
 def _is_old(file: Path) -> bool:
     return file.stat().st_mtime < time.time() - _KEPT_UNUSED
+
+
+def _remove_if_abandoned(draft: Path) -> None:
+    """Its server, which may be another, has it locked for as long as it lives."""
+    with contextlib.suppress(BlockingIOError, FileNotFoundError), draft.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        draft.unlink()
 
 
 def _remove_if_unused(transaction: Transaction, file: Path) -> None:

@@ -40,6 +40,9 @@ class Watches:
         elif isinstance(event, Census):
             self._wake(*self._watchers)
 
+    def wake_log_readers(self) -> None:
+        self._wake(*(topic for topic in self._watchers if isinstance(topic, OutputWritten)))
+
     def wake_all(self) -> None:
         self._wake(*self._watchers)
 

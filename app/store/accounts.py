@@ -45,6 +45,10 @@ def every_token(connection: Connection) -> list[Token]:
     return [Token(*row) for row in connection.execute(statement)]
 
 
+def has_token(connection: Connection, token_hash: str) -> bool:
+    return connection.execute(select(tokens.c.name).filter_by(hash=token_hash)).first() is not None
+
+
 def add_token(transaction: Transaction, token: Token) -> None:
     transaction.connection.execute(tokens.insert(), new_row(token))
     transaction.record(ACCOUNTS, f"accounts/{token.account}", "TOKEN_CREATED", "REQUESTED", token.name)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import Connection
@@ -11,7 +12,8 @@ from sqlalchemy import Connection
 from app.domain.errors import StartupError, Unavailable
 from app.domain.names import Ref
 from app.store import tables
-from app.store.drivers import Driver, cause_of
+from app.store.drivers import Driver, PostgresDriver, cause_of
+from app.store.peers import Peers
 from app.store.schema import migrate
 from app.store.transaction import Transaction
 
@@ -19,6 +21,9 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
+ANOTHER_SERVER = "corral-peer"
+"""The actor that listeners are told for another server's commits."""
+LEADERS_ACTORS = ("corral", "corral-watchdog")
 _LARGEST_BATCH = 128
 _INSERT_EVENTS = tables.events.insert()
 
@@ -46,6 +51,8 @@ class Database:
         self._waiting: list[_Write] = []
         self._flushing: asyncio.Task[None] | None = None
         self._listeners: list[CommitListener] = []
+        self.peers: Peers | None = None
+        """Set once it is open, if other servers may use it too."""
 
     @property
     def description(self) -> str:
@@ -61,6 +68,9 @@ class Database:
     async def open(self) -> None:
         try:
             await self._driver.write(migrate)
+            if isinstance(self._driver, PostgresDriver) and self._driver.shared:
+                self.peers = Peers(self._driver, partial(self._tell_listeners, ANOTHER_SERVER), self._doubt)
+                await self._driver.read(self.peers.begin)
         except StartupError:
             raise
         except Exception as error:
@@ -101,11 +111,10 @@ class Database:
                 write.error, write.changed = self._translated(error), None
             if self._driver.is_outage(error):
                 log.error("A write to the database failed: %s", cause_of(error))
-                for listener in self._listeners:
-                    listener.commit_in_doubt()
+                self._doubt()
         for write in batch:
-            for listener in self._listeners if write.changed else ():
-                listener.committed(write.actor, write.changed or set())
+            if write.changed:
+                self._tell_listeners(write.actor, write.changed)
             if write.outcome.cancelled():
                 continue
             if write.error is not None:
@@ -113,7 +122,17 @@ class Database:
             else:
                 write.outcome.set_result(write.result)
 
+    def _tell_listeners(self, actor: str, changed: set[Ref]) -> None:
+        for listener in self._listeners:
+            listener.committed(actor, changed)
+
+    def _doubt(self) -> None:
+        for listener in self._listeners:
+            listener.commit_in_doubt()
+
     def _run(self, connection: Connection, batch: list[_Write]) -> None:
+        if self.peers:
+            self.peers.catch_up(connection)
         shared = len(batch) > 1
         events = []
         changed: set[Ref] = set()
@@ -122,6 +141,8 @@ class Database:
             if shared:
                 connection.exec_driver_sql("SAVEPOINT one_write")
             try:
+                if self.peers and write.actor in LEADERS_ACTORS:
+                    self.peers.check_term(connection)
                 write.result = write.work(transaction)
             except Exception as error:
                 if not shared or self._driver.is_outage(error):
@@ -134,6 +155,8 @@ class Database:
                 changed |= transaction.changed
         if events:
             connection.execute(_INSERT_EVENTS, events)
+        if self.peers and changed:
+            self.peers.announce(connection, changed)
 
     def _translated(self, error: Exception) -> Exception:
         if not self._driver.is_outage(error):

@@ -27,7 +27,9 @@ _JSON_OPTIONS: dict[str, Any] = {
 }
 _LOCK_WAIT = 3.0
 _LOCK_POLL = 0.02
-_SERVER_LOCK = int.from_bytes(b"corral")
+_SERVER_LOCK, _WRITE_LOCK, LEADER_LOCK = (int.from_bytes(b"corral" + name) for name in (b"", b"-w", b"-l"))
+FROZEN_AFTER = 15
+"""Seconds of silence after which PostgreSQL takes a server's locks away."""
 
 
 class DatabaseInUse(Exception):
@@ -49,7 +51,8 @@ class Driver(Protocol):
     async def close(self) -> None: ...
 
 
-def choose_driver(url: str | None, default_file: Path) -> Driver:
+def choose_driver(url: str | None, default_file: Path, shared: bool = False) -> Driver:
+    """`shared` lets other servers use a PostgreSQL database too."""
     if not url:
         return SqliteDriver(default_file)
     try:
@@ -57,7 +60,7 @@ def choose_driver(url: str | None, default_file: Path) -> Driver:
     except (ArgumentError, ValueError):
         parsed = None
     if parsed and parsed.get_backend_name() in ("postgresql", "postgres"):
-        return PostgresDriver(parsed)
+        return PostgresDriver(parsed, shared)
     if parsed and parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
         return SqliteDriver(Path(str(parsed.database)).absolute())
     raise StartupError("--database-url should look like postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE")
@@ -138,14 +141,15 @@ class SqliteDriver:
 
 
 class PostgresDriver:
-    """One connection writes, and holds a lock that keeps a second server off the database. A pool reads."""
+    """One connection writes, and holds a lock that keeps off any server that cannot share. A pool reads."""
 
-    def __init__(self, url: URL) -> None:
+    def __init__(self, url: URL, shared: bool) -> None:
+        self.shared = shared
         self.description = f"PostgreSQL at {url.set(query={}).render_as_string(hide_password=True)}"
         # asyncpg reads libpq's own URL form, `sslmode` and `host=/socket/folder` included.
         self._dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
         self._engine = create_async_engine(
-            "postgresql+asyncpg://", async_creator=self._connect, pool_size=9, max_overflow=0, **_JSON_OPTIONS
+            "postgresql+asyncpg://", async_creator=self.connect, pool_size=9, max_overflow=0, **_JSON_OPTIONS
         )
         self._readers = self._engine.execution_options(isolation_level="REPEATABLE READ")
         self._writer: AsyncConnection | None = None
@@ -162,6 +166,8 @@ class PostgresDriver:
     async def write(self, work: Callable[[Connection], T]) -> T:
         def transact(connection: Connection) -> T:
             with connection.begin():
+                if self.shared:
+                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
                 return work(connection)
 
         writer = await self._locked_writer()
@@ -181,10 +187,12 @@ class PostgresDriver:
         await self._drop_writer()
         await self._engine.dispose()
 
-    async def _connect(self) -> Any:
+    async def connect(self) -> Any:
         import asyncpg
 
-        return await asyncpg.connect(self._dsn, timeout=5, server_settings={"application_name": "corral"})
+        # A server that freezes in a write would otherwise hold up the others for ever.
+        own = {"idle_in_transaction_session_timeout": f"{FROZEN_AFTER}s"} if self.shared else {}
+        return await asyncpg.connect(self._dsn, timeout=5, server_settings={"application_name": "corral", **own})
 
     async def _read_once(self, work: Callable[[Connection], T]) -> T:
         async with self._readers.connect() as connection:
@@ -201,7 +209,8 @@ class PostgresDriver:
         try:
             # A server that was just killed may not have lost its lock yet.
             for _ in range(int(_LOCK_WAIT / _LOCK_POLL)):
-                locked = (await self._writer.exec_driver_sql(f"SELECT pg_try_advisory_lock({_SERVER_LOCK})")).scalar()
+                function = "pg_try_advisory_lock" + "_shared" * self.shared
+                locked = (await self._writer.exec_driver_sql(f"SELECT {function}({_SERVER_LOCK})")).scalar()
                 await self._writer.commit()
                 if locked:
                     return self._writer

@@ -103,6 +103,7 @@ def view(connection: Connection, node: Node) -> NodeView:
         endpoints,
         node.symptoms,
         min((drained[each.allocation.host].time for each in workers if each.allocation.host in drained), default=None),
+        node.timed_out,
     )
 
 

@@ -61,7 +61,16 @@ def _run_columns() -> list[Column[Any]]:
     ]
 
 
-installation = Table("installation", metadata, Column("id", String, primary_key=True), Column("token_hash", String))
+installation = Table(
+    "installation",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("token_hash", String),
+    Column("term", Number),
+)
+
+# What each commit touched, for the other servers. Only the latest are kept.
+changes = Table("changes", metadata, _id(), _required("server", String), _required("refs", Json))
 
 projects = Table(
     "projects",
@@ -206,6 +215,7 @@ nodes = Table(
     Column("stop_time", Number),
     Column("passed", String),
     _required("preempted", Boolean()),
+    _required("timed_out", Boolean()),
     _required("retired_attempt", Number),
     _required("health_description", String),
     _required("symptoms", Json),

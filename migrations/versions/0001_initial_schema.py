@@ -34,6 +34,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("owner", "array_index", "rank", "namespace", "key"),
     )
     op.create_table(
+        "changes",
+        sa.Column("id", Number, nullable=False),
+        sa.Column("server", String, nullable=False),
+        sa.Column("refs", Json, nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "discards",
         sa.Column("kind", String, nullable=False),
         sa.Column("id", Number, nullable=False),
@@ -64,6 +71,7 @@ def upgrade() -> None:
         "installation",
         sa.Column("id", String, nullable=False),
         sa.Column("token_hash", String, nullable=True),
+        sa.Column("term", Number, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -332,6 +340,7 @@ def upgrade() -> None:
         sa.Column("stop_time", Number, nullable=True),
         sa.Column("passed", String, nullable=True),
         sa.Column("preempted", sa.Boolean(), nullable=False),
+        sa.Column("timed_out", sa.Boolean(), nullable=False),
         sa.Column("retired_attempt", Number, nullable=False),
         sa.Column("health_description", String, nullable=False),
         sa.Column("symptoms", Json, nullable=False),
@@ -402,7 +411,7 @@ def upgrade() -> None:
         "tasks",
         ["id"],
         sqlite_where=sa.text("released = 0"),
-        postgresql_where=sa.text("released = 0"),
+        postgresql_where=sa.text("NOT released"),
     )
     op.create_table(
         "allocations",

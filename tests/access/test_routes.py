@@ -19,7 +19,7 @@ ALLOWED = {
 # By operation id, less the suffix of an API's version. Paths name the owner's account and work.
 ROWS = {
     "open": "checkHealth checkReadiness getInfo",
-    "signed": "followLink",
+    "signed": "followLink getParcel",
     "task": "getOwnTask setProgress setAttribute getAttribute deleteAttribute",
     "anyone": """listHosts getHost getHostStats getHostHistory listPools getPool getOwnAccount listAccounts listProjects
         getUsage listEvents getMetrics getJobs getJobsV2 getJobQueueStats getMaster getMe getResourcePools getAgents

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from app.store.drivers import choose_driver
 from tests.harness.api import Api
-from tests.harness.waiting import eventually, is_running
+from tests.harness.waiting import eventually, is_running, lines_of
 
 ROOT = Path(__file__).parents[2]
 CORRAL = str(Path(sys.executable).with_name("corral"))
@@ -35,7 +35,7 @@ class Server:
         self.port = 0
         self._command = command
         self._process = None
-        self._output = folder.with_suffix(".log")
+        self._output = folder.with_suffix(f".{os.urandom(3).hex()}.log")
         folder.mkdir(exist_ok=True)
         (folder / "corral.toml").write_text(config)
 
@@ -102,14 +102,14 @@ class Server:
                 os.kill(pid, signal.SIGCONT)
 
     def sql(self, statement):
-        """On PostgreSQL, only while the server is stopped."""
+        """On PostgreSQL with the local engine, only while the server is stopped."""
 
         def execute(connection):
             result = connection.exec_driver_sql(statement)
             return result.all() if result.returns_rows else None
 
         async def run():
-            driver = choose_driver(self.database_url, self.folder / "corral.db")
+            driver = choose_driver(self.database_url, self.folder / "corral.db", shared=True)
             try:
                 return await driver.write(execute)
             finally:
@@ -142,8 +142,8 @@ class Server:
         try:
             self.api.clear()
         finally:
-            supervisor = self.supervisor_pid
+            supervisor = (self.folder / "supervisor").exists() and self.supervisor_pid
             self.stop()
             self._process = None
         eventually(lambda: not is_running(supervisor))
-        assert "Traceback" not in self.output + (self.folder / "supervisor/log").read_text(), self.output
+        assert "Traceback" not in self.output + "".join(lines_of(self.folder / "supervisor/log")), self.output

@@ -95,7 +95,7 @@ def title(subject: Job | Node | QueuedResource) -> str:
 
 async def _list(call: Call, listing: _Listing, only_full: bool) -> tuple[Sequence[Json], Json]:
     services = call.services
-    pool = listing.pool or services.fleet.pool_names()[0]
+    pool = listing.pool or next(iter(services.fleet.pool_names()), "")
     entries = await services.queue.entries(call.caller, pool)
     services.fleet.hosts_in(pool)
     if states := set(listing.states) - {"STATE_UNSPECIFIED"}:

@@ -27,7 +27,7 @@ open_router = APIRouter(tags=["Downloads"], responses={"default": {"model": Erro
 
 Output = Annotated[str, Query(description="One of the job's `outputs`, or `code` for its copy of its upload.")]
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-_FILE: dict[int | str, dict[str, Any]] = {200: _BYTES, 206: {"description": "The range that was asked for", **_BYTES}}
+FILE: dict[int | str, dict[str, Any]] = {200: _BYTES, 206: {"description": "The range that was asked for", **_BYTES}}
 
 
 class _AnyPath(PathConvertor):
@@ -69,7 +69,7 @@ async def list_files(call: Call, project: str, job: str, listing: Paged, output:
     return await get_file(call, project, job, "", listing, output)
 
 
-@router.get("/{job}/files/{path:any_path}", response_model=ListFilesResponse, responses=_FILE)
+@router.get("/{job}/files/{path:any_path}", response_model=ListFilesResponse, responses=FILE)
 async def get_file(call: Call, project: str, job: str, path: str, listing: Paged, output: Output = "") -> Response:
     """Lists a folder, or sends a file as an attachment and honours `Range`. No link is followed."""
     address = Address(job_number(job), output, path)
@@ -93,7 +93,7 @@ async def sign_link(call: Call, project: str, job: str, body: SignLinkRequest) -
     return reply({"url": download_url(call, link, address.parts[-1]), "expireTime": format_time(link.expire_time)})
 
 
-@open_router.get(DOWNLOADS + "/{link}/{name}", operation_id="followLink", response_class=Response, responses=_FILE)
+@open_router.get(DOWNLOADS + "/{link}/{name}", operation_id="followLink", response_class=Response, responses=FILE)
 async def follow_link(request: Request, link: str, name: str) -> Response:
     """Honours `Range`. The name is only for programs that save a file under the end of its address."""
     services: Services = request.app.state.services

@@ -13,6 +13,8 @@ router = APIRouter(tags=["Health"], generate_unique_id_function=lambda route: ca
 class ServerHealth(Message):
     status: str
     version: str
+    leads: bool | None = None
+    """Whether this server is the one that starts and stops tasks."""
 
 
 @router.get("/healthz", response_model=ServerHealth)
@@ -25,4 +27,4 @@ async def check_health() -> Response:
 async def check_readiness(request: Request) -> Response:
     """Answers 200 only if the database does."""
     await request.app.state.services.check_ready()
-    return await check_health()
+    return reply({"status": "ok", "version": __version__, "leads": request.app.state.services.leads})

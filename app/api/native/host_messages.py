@@ -100,6 +100,8 @@ class Host(Message):
     pool: str
     state: HostState
     """DRAINED once its drain has begun and nothing runs on it."""
+    away: str | None = None
+    """Why it is AWAY, and so takes no work."""
     drain: Drain | None = None
     simulated: bool
     address: str

@@ -93,6 +93,7 @@ def host_json(view: HostView) -> Json:
         name=f"hosts/{host.name}",
         pool=host.pool,
         state=view.state,
+        away=host.away or None,
         drain=drain
         and {"at": format_time(drain.time), "evict": drain.evict, "reason": drain.reason, "account": drain.account},
         simulated=host.simulated,

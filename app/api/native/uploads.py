@@ -1,9 +1,11 @@
 """Routes for bringing code and data to jobs."""
 
-from fastapi import Response
+from fastapi import Request, Response
+from fastapi.responses import FileResponse
 
 from app.api.google.routing import Call, api_router
 from app.api.google.wire import Json, Message, present, reply
+from app.api.native.files import FILE, open_router
 from app.services import uploads
 from app.services.access import authorize_project
 
@@ -69,3 +71,9 @@ async def get_upload(call: Call, project: str, upload: str) -> Response:
 
 def _upload_json(upload: uploads.Upload) -> Json:
     return {"name": upload.name, "digest": upload.name.rpartition("/")[2], "size": upload.size}
+
+
+@open_router.get("/v1/parcels/{task}/{key}", operation_id="getParcel", response_class=Response, responses=FILE)
+async def get_parcel(request: Request, task: str, key: str) -> Response:
+    """For the hosts of the Nomad engine. The key is the permission, and lasts as long as its task."""
+    return FileResponse(request.app.state.services.uploads.parcel(task, key), media_type="application/octet-stream")

@@ -24,7 +24,7 @@ def node_json(node: NodeView, version: Version) -> Json:
         name=node.name,
         id=str(node.id),
         state=node.state,
-        health=_HEALTH.get(node.state),
+        health="TIMEOUT" if node.timed_out and node.state == "REPAIRING" else _HEALTH.get(node.state),
         healthDescription=node.health_description or None,
         symptoms=[
             {

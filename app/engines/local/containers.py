@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.domain.settings import ContainerSettings
 from app.engines.interface import Image
 from app.engines.local.staging import CannotStage
 from app.engines.local.supervisor.protocol import MARKER_WORD, ContainerOrder, ScratchOrder, TaskUser
@@ -61,13 +60,12 @@ class Runtime:
     pull: str
 
     @classmethod
-    def find(cls, settings: ContainerSettings) -> "Runtime | None":
-        command = settings.command
+    def find(cls, command: Sequence[str] | None, pull: str) -> "Runtime | None":
         if command is None:
             has_daemon = "DOCKER_HOST" in os.environ or os.access("/var/run/docker.sock", os.W_OK)
             command = ["podman"] if shutil.which("podman") else ["docker"] * has_daemon
         program = shutil.which(command[0]) if command else None
-        return cls([os.path.abspath(program), *command[1:]], settings.pull) if program else None
+        return cls([os.path.abspath(program), *command[1:]], pull) if program else None
 
     @property
     def is_podman(self) -> bool:

@@ -18,6 +18,7 @@ from app.data_folder import machine_id
 from app.devices.simulated import Simulation
 from app.domain.files import FileInfo
 from app.domain.names import Ref
+from app.domain.readings import Sample
 from app.domain.settings import Settings
 from app.domain.tasks import Fault, Stream
 from app.engines.interface import (
@@ -38,12 +39,13 @@ from app.engines.local.containers import Runtime
 from app.engines.local.files import TaskFiles
 from app.engines.local.link import SupervisorLink
 from app.engines.local.orders import in_container, start_order
+from app.engines.local.processes import TaskMeter, available_memory_share
 from app.engines.local.real_host import RealHost
 from app.engines.local.running import RunningTask, RunningTasks
-from app.engines.local.sampler import Sampler
 from app.engines.local.simulated_hosts import SimulatedHosts
 from app.engines.local.staging import CannotStage, Staged, stage
 from app.engines.local.users import find_user, known_user
+from app.engines.sampler import Holder, Sampler
 from corral.devices import DeviceGroupStats
 
 log = logging.getLogger(__name__)
@@ -66,7 +68,8 @@ class LocalEngine:
         else:
             self._inventory = RealHost(settings.devices, data_folder / "devices", self._start_deferred)
         self._running = RunningTasks()
-        self._sampler = Sampler(self._inventory, self._running)
+        self._sampler = Sampler(self._inventory)
+        self._meter = TaskMeter()
         self._deferred: dict[int, Launch] = {}
         """Starts that wait until their devices have been inspected."""
         self._staging: dict[int, Launch] = {}
@@ -83,9 +86,14 @@ class LocalEngine:
         self._files.prepare(self.separates_users)
         await self._inventory.open()
         self._report_hosts()
+
+    async def lead(self) -> None:
         await self._link.open()
         await self._look("stats")
         self._in_background(self._watch_devices())
+
+    async def stand_by(self) -> None:
+        """Its server is the only one, so this is the end."""
 
     async def close(self) -> None:
         for task in self._background:
@@ -97,7 +105,10 @@ class LocalEngine:
             find_user(name, may_be_root)
 
     def runs_containers(self) -> bool:
-        return Runtime.find(self._settings.containers) is not None
+        return self._runtime() is not None
+
+    def _runtime(self) -> Runtime | None:
+        return Runtime.find(self._settings.containers.command, self._settings.containers.pull)
 
     def port_is_busy(self, host: str, port: int) -> bool:
         try:
@@ -128,7 +139,7 @@ class LocalEngine:
     async def _stage_and_start(self, launch: Launch, user: pwd.struct_passwd | None) -> None:
         try:
             staged = await asyncio.to_thread(stage, launch, user, self._files)
-            if launch.image and (runtime := Runtime.find(self._settings.containers)):
+            if launch.image and (runtime := self._runtime()):
                 await asyncio.to_thread(runtime.warm_up)
         except Exception as error:
             if self._staging.pop(launch.task_id, None):
@@ -147,10 +158,11 @@ class LocalEngine:
         except Exception as error:
             self._fail(launch, f"its devices on host {host} could not be reserved: {error!r}")
             return
-        order = start_order(launch, user, reservation, staged, self._files, self._settings)
+        log_limit, cgroups = self._settings.limits.log_size, self._settings.engine.cgroups
+        order = start_order(launch, user, reservation, staged, self._files, log_limit, cgroups)
         try:
             if launch.image:
-                if (runtime := Runtime.find(self._settings.containers)) is None:
+                if (runtime := self._runtime()) is None:
                     raise CannotStage("its host has neither podman nor docker")
                 order = in_container(order, launch, reservation, staged, self._files, runtime)
         except CannotStage as error:
@@ -204,7 +216,7 @@ class LocalEngine:
         await self._inventory.recheck(host, self._running)
         self._report_hosts()
 
-    def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
+    async def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
         assert isinstance(self._inventory, SimulatedHosts)
         self._inventory.set_health(host, device_id, healthy)
         self._report_hosts()
@@ -223,9 +235,17 @@ class LocalEngine:
                     await self._look()
                 else:
                     await self._look("stats")
-                    self._emit(Sampled(await self._sampler.sample()))
+                    self._emit(Sampled(await self._sample()))
             except Exception:
                 log.exception("Reading the devices failed; it will be tried again.")
+
+    async def _sample(self) -> list[Sample]:
+        tasks = dict(self._running.by_id)
+        trees = {task_id: task.tree for task_id, task in tasks.items() if task.tree}
+        measured = await asyncio.to_thread(self._meter.measure, trees) if trees else {}
+        holders = {key: Holder(task.host, task.devices, key in trees, measured.get(key)) for key, task in tasks.items()}
+        memory = available_memory_share()
+        return self._sampler.sample(holders, lambda _: memory)
 
     async def _look(self, *wishes: str) -> None:
         if await self._inventory.look(self._running, *wishes):

@@ -98,7 +98,7 @@ class TaskFiles:
             while offset < size:
                 data = os.pread(descriptor, min(limit, size - offset), offset)
                 # Looked up after the read, since the oldest part may be dropped at any moment.
-                if (first_kept := _first_kept(descriptor, size)) <= offset:
+                if (first_kept := first_kept_byte(descriptor, size)) <= offset:
                     return LogRead(offset, data, size)
                 offset = first_kept
             return LogRead(offset, b"", size)
@@ -119,7 +119,7 @@ class TaskFiles:
                 shutil.rmtree(folder)
 
 
-def _first_kept(descriptor: int, size: int) -> int:
+def first_kept_byte(descriptor: int, size: int) -> int:
     try:
         return os.lseek(descriptor, 0, os.SEEK_DATA)
     except OSError as error:

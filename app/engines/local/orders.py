@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 from app.domain.environment import without_paths
-from app.domain.settings import Settings
 from app.engines.interface import Launch, Scratch
 from app.engines.local.containers import NOT_FOUND, Container, Runtime
 from app.engines.local.files import TaskFiles
@@ -31,7 +30,8 @@ def start_order(
     reservation: Reservation,
     staged: Staged,
     files: TaskFiles,
-    settings: Settings,
+    log_limit: int,
+    cgroups: bool,
 ) -> StartOrder:
     """For a task with an image, `in_container` has the rest."""
     # Under a folder such as /root the user could not reach its own, so it sees them in another place.
@@ -78,13 +78,13 @@ def start_order(
         missing={**launch.missing},
         echoes=[*launch.echoes],
         log_prefix=f"{files.logs(launch.owner)}/{launch.task_id}",
-        log_limit=settings.limits.log_size,
+        log_limit=log_limit,
         lasting=launch.lasting,
         time_limit=launch.time_limit,
         stop_file=files.stop_file(launch.task_id),
         stop_signal=signal.Signals[launch.stop_signal].value,
         grace_period=launch.grace_period,
-        cgroup=settings.engine.cgroups,
+        cgroup=cgroups,
         memory_limit=launch.memory_limit,
         host=launch.allocation.host,
         devices=list(launch.allocation.device_ids),

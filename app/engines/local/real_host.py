@@ -3,15 +3,13 @@
 import asyncio
 import logging
 import os
-import re
-import socket
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from app.devices.discovery import accelerator_backends
 from app.devices.machine import Machine
-from app.devices.support import BackendOptions, Inspectable, StateFile
+from app.devices.support import BackendOptions, Inspectable, StateFile, own_name
 from app.devices.watcher import Watcher
 from app.domain.hosts import BackendState, Host, OutsideProcess
 from app.domain.settings import DeviceSettings
@@ -40,7 +38,7 @@ class RealHost:
         self._machine = Machine(backends, settings.exclude, settings.driver_timeout, StateFile(folder, "inventory"))
         self._settings = settings
         self._on_inspected = on_inspected
-        self._name = re.sub(r"[^a-z0-9-]", "-", socket.gethostname().split(".")[0].lower()) or "localhost"
+        self._name = own_name()
         self._size = 1000 * len(os.sched_getaffinity(0)), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._boot_id = boot_id()
         self._outside: dict[str, list[OutsideProcess]] = {}

@@ -12,7 +12,6 @@ from pathlib import Path
 from app.domain.places import volume_variable
 from app.engines.interface import Folders, Launch
 from app.engines.local.files import TaskFiles
-from app.engines.local.unpacking import unpack
 from app.engines.local.users import with_rights_of
 from corral.devices import Mount
 
@@ -38,16 +37,19 @@ def stage(launch: Launch, user: pwd.struct_passwd | None, files: TaskFiles) -> S
     doing = "make its output folder"
     try:
         if folders.upload:
+            # Under Nomad each task starts a process that loads this module, and most have no upload.
+            from app.engines.local.unpacking import unpack
+
             doing = "unpack its upload"
             with _guard:
                 lock = _unpacking.setdefault(files.code(launch.owner), threading.Lock())
             with lock:
                 unpack(files.upload(folders.upload), files.code(launch.owner), user)
         for name, volume in folders.volumes.items():
-            doing = f"use the volume {name} at {volume.path}"
-            os.stat(volume.path)
-            staged.paths[volume_variable(name)] = volume.path
-            staged.mounts.append(Mount(volume.path, volume.path, volume.read_only))
+            doing = f"use the volume {name} at {volume.host_path}"
+            os.stat(volume.host_path)
+            staged.paths[volume_variable(name)] = volume.host_path
+            staged.mounts.append(volume)
         for kind, places in (("input", folders.inputs), ("output", folders.outputs)):
             for name, path in places.items():
                 doing = f"use its {kind} {name} at {path}"
@@ -94,7 +96,7 @@ def _make_inside(own: str, path: str, user: pwd.struct_passwd | None) -> None:
 
 def _mounted(path: str, user: pwd.struct_passwd | None, folders: Folders, staged: Staged, read_only: bool) -> str:
     """Sees to it that a container has this path of the host, and returns what it is called there."""
-    if any(Path(path).is_relative_to(volume.path) for volume in folders.volumes.values()):
+    if any(Path(path).is_relative_to(volume.host_path) for volume in folders.volumes.values()):
         return path
     real = os.path.realpath(path, strict=True)
     source = _fixed_ancestor(real) if user and user.pw_uid else real

@@ -31,11 +31,11 @@ def serve(folder: str) -> None:
     os.ftruncate(lock, 0)
     with contextlib.suppress(OSError):
         os.write(lock, b"%d\n" % os.getpid())
-    _reset_inherited_state()
+    reset_inherited_state()
     Supervisor().run()
 
 
-def _reset_inherited_state() -> None:
+def reset_inherited_state() -> None:
     """Tasks would otherwise inherit the signals that `nohup` or a shell told the server to ignore."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -14,6 +14,10 @@ _libc = ctypes.CDLL(None)
 _fallocate = getattr(_libc, "fallocate64", None) or _libc.fallocate
 
 
+def drop_before(descriptor: int, offset: int) -> None:
+    _fallocate(descriptor, _PUNCH_HOLE_KEEPING_SIZE, ctypes.c_int64(0), ctypes.c_int64(offset))
+
+
 class TaskLog:
     def __init__(self, prefix: str, limit: int) -> None:
         self._prefix = prefix
@@ -44,5 +48,5 @@ class TaskLog:
             kept = max(self._limit // 2, self._limit - other)
             end = (self._sizes[stream] - kept) // _BLOCK * _BLOCK
             if end > self._dropped[stream]:
-                _fallocate(descriptor, _PUNCH_HOLE_KEEPING_SIZE, ctypes.c_int64(0), ctypes.c_int64(end))
+                drop_before(descriptor, end)
                 self._dropped[stream] = end

@@ -1,48 +1,55 @@
 """Puts the devices' readings together with the tasks'."""
 
-import asyncio
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from app.domain.hosts import Host
 from app.domain.readings import Sample, TaskReading, reading_of
-from app.engines.local.processes import TaskMeter, available_memory_share
-from app.engines.local.real_host import RealHost
-from app.engines.local.running import RunningTasks
-from app.engines.local.simulated_hosts import SimulatedHosts
 from corral.devices import DeviceGroupStats, DeviceStats, StatObject, StatValue
 
 
+class Inventory(Protocol):
+    @property
+    def hosts(self) -> Mapping[str, Host]: ...
+
+    def stats(self, host: str) -> Sequence[DeviceGroupStats]: ...
+
+
+class Holder(NamedTuple):
+    """A task that has not ended."""
+
+    host: str
+    devices: Sequence[str]
+    has_process: bool
+    reading: TaskReading | None
+
+
 class Sampler:
-    def __init__(self, inventory: RealHost | SimulatedHosts, running: RunningTasks) -> None:
+    def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        self._running = running
-        self._meter = TaskMeter()
         self._busy: dict[tuple[str, str], float | None] = {}
         """For each held device, the share of a core that its tasks use; None until they have been measured twice."""
 
-    async def sample(self) -> list[Sample]:
-        tasks = dict(self._running.by_id)
-        trees = {task_id: task.tree for task_id, task in tasks.items() if task.tree}
-        measured = await asyncio.to_thread(self._meter.measure, trees) if trees else {}
+    def sample(self, tasks: Mapping[int, Holder], memory_of: Callable[[str], float | None]) -> list[Sample]:
         # A host whose last task has ended is read once more, so that its history ends at rest.
         active = {host for host, _ in self._busy} | {task.host for task in tasks.values()}
         by_host: dict[str, dict[int, TaskReading]] = {}
         cores: defaultdict[tuple[str, str], float] = defaultdict(float)
         unknown = set()
-        for task_id, task in tasks.items():
-            if reading := measured.get(task_id):
-                by_host.setdefault(task.host, {})[task_id] = reading
-            for device in task.devices:
-                cores[task.host, device] += reading.cpus / len(task.devices) if reading else 0
-                if task.tree and not reading:
-                    unknown.add((task.host, device))
+        for task_id, (host, devices, has_process, reading) in tasks.items():
+            if reading:
+                by_host.setdefault(host, {})[task_id] = reading
+            for device in devices:
+                cores[host, device] += reading.cpus / len(devices) if reading else 0
+                if has_process and not reading:
+                    unknown.add((host, device))
         self._busy = {key: None if key in unknown else value for key, value in cores.items()}
-        now, memory = time.time_ns() // 1000, available_memory_share()
+        now = time.time_ns() // 1000
         hosts = (host for host in self._inventory.hosts.values() if not host.simulated or host.name in active)
-        return [self._sample(host, now, by_host.get(host.name, {}), memory) for host in hosts]
+        return [self._sample(host, now, by_host.get(host.name, {}), memory_of(host.name)) for host in hosts]
 
     def stats(self, host: Host) -> Sequence[DeviceGroupStats]:
         """Tasks are not pinned to cores, so a CPU slot or a simulated device is as busy as the task that holds it."""

@@ -1,0 +1,26 @@
+"""What a server that does not lead knows, so that it can explain the queue and check submissions."""
+
+import time
+
+from sqlalchemy import Connection
+
+from app.controller.job_flow import place_in_queue
+from app.controller.memory import Memory
+from app.domain.states import JobState
+from app.scheduler.plan import schedule
+from app.store import jobs
+from app.store.usage import Charges
+
+
+def reflect(memory: Memory, connection: Connection) -> None:
+    now, fresh = time.time_ns() // 1000, memory.blank()
+    unplaced = [ref.id for ref in fresh.reload(connection, now) if ref.kind == "jobs"]
+    fresh.load_closures(connection)
+    for start in range(0, len(unplaced), 10_000):
+        for job in jobs.find_many(connection, unplaced[start : start + 10_000]).values():
+            fresh.count_waiting(job.ref, job.account if job.state is JobState.QUEUED else None)
+            place_in_queue(fresh, job.ref, job)
+    fresh.reservations = schedule(fresh.cluster, fresh.queue, now, 0).reservations
+    memory.become(fresh)
+    # The leader charges for use.
+    memory.usage, memory.samples = {}, Charges()

@@ -1,0 +1,311 @@
+"""The Nomad engine. Each task is one Nomad job, pinned to the host and the devices that Corral chose."""
+
+import asyncio
+import errno
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
+
+from app.data_folder import DataFolder
+from app.devices.support import StateFile
+from app.domain.errors import StartupError, Unavailable, quoted
+from app.domain.files import FileInfo
+from app.domain.names import Ref
+from app.domain.readings import TaskReading
+from app.domain.settings import Settings
+from app.domain.tasks import Stream
+from app.engines.interface import (
+    Census,
+    DiskAccess,
+    EngineEvent,
+    HostsChanged,
+    Launch,
+    LogRead,
+    OpenFile,
+    Place,
+    Sampled,
+    TaskReport,
+)
+from app.engines.local.browsing import browse
+from app.engines.local.users import known_user
+from app.engines.nomad import wire
+from app.engines.nomad.client import Json, Nomad, NomadError
+from app.engines.nomad.depot import Depot
+from app.engines.nomad.fleet import LIVE, Fleet
+from app.engines.nomad.follower import Context, Follower
+from app.engines.nomad.specs import Specs
+from app.engines.sampler import Holder, Sampler
+from corral.devices import Device, DeviceGroupStats
+
+log = logging.getLogger(__name__)
+
+_ERRAND_PATIENCE = 60
+
+
+class NomadEngine:
+    machine: str | None = None
+
+    def __init__(self, folder: DataFolder, settings: Settings, installation: str, server_url: str) -> None:
+        self._folder = folder
+        self._settings = settings
+        self._nomad = Nomad(settings.engine)
+        self._specs = Specs(installation[:8], settings.engine.namespace)
+        self._fleet = Fleet(
+            self._nomad,
+            self._specs.prefix,
+            StateFile(folder.path / "devices", "nomad"),
+            settings.devices.ignore_processes,
+        )
+        self._fleet.on_hosts = lambda: self._emit(HostsChanged(list(self._fleet.hosts.values())))
+        self._fleet.on_allocation = self._on_allocation
+        self._depot = Depot(folder, self._nomad, server_url)
+        self._context = Context(
+            self._nomad, self._fleet, self._depot, self._specs, settings, self._emit, self._share_marks
+        )
+        self._sampler = Sampler(self._fleet)
+        self._followers: dict[int, Follower] = {}
+        self._listeners: list[Callable[[EngineEvent], None]] = []
+        self._watching: set[asyncio.Task[None]] = set()
+        self._leading: set[asyncio.Task[None]] = set()
+        self._leads = False
+        self._has_counted = False
+
+    @property
+    def separates_users(self) -> bool:
+        return any(node.facts and node.facts["root"] for node in self._fleet.nodes.values())
+
+    def check_user(self, name: str, may_be_root: bool) -> None:
+        """Only a host knows its users, and says so when a task starts."""
+        if self.separates_users and not may_be_root and name in ("", "root"):
+            raise ValueError(f"{quoted(name)} is a user that only an admin's work may have")
+
+    def runs_containers(self) -> bool:
+        if (command := self._settings.containers.command) is not None:
+            return bool(command)
+        return any(node.facts and node.facts["containers"] for node in self._fleet.nodes.values())
+
+    def port_is_busy(self, host: str, port: int) -> bool:
+        return self._fleet.port_is_taken(host, port)
+
+    def subscribe(self, listener: Callable[[EngineEvent], None]) -> None:
+        self._listeners.append(listener)
+
+    async def open(self) -> None:
+        self._depot.files.prepare(open_to_users=False)
+        self._folder.parcels.mkdir(0o700, exist_ok=True)
+        try:
+            await self._fleet.refresh()
+            await self._probe()
+        except NomadError as error:
+            if error.status == 403 or not self._fleet.remembers_hosts:
+                raise StartupError(str(error)) from None
+            log.warning("Jobs will wait: %s", error)
+        if not self._fleet.hosts:
+            log.warning("Nomad at %s has no clients; `corral nomad-config` prints how to add one.", self._nomad.address)
+        _start(self._watching, self._fleet.watch())
+        _start(self._watching, self._sample())
+
+    async def lead(self) -> None:
+        self._leads, self._has_counted = True, False
+        self.request_census()
+
+    async def stand_by(self) -> None:
+        self._leads = False
+        await _cancel(self._leading)
+        self._followers.clear()
+
+    async def close(self) -> None:
+        await self.stand_by()
+        await _cancel(self._watching)
+        await self._nomad.close()
+
+    def request_census(self) -> None:
+        if self._leads:
+            _start(self._leading, self._count())
+
+    def start(self, launch: Launch) -> None:
+        if self._leads and launch.task_id not in self._followers:
+            self._follow(launch.owner, launch.task_id, launch)
+
+    def set_time_limit(self, task_id: int, seconds: float | None) -> None:
+        self._tell(task_id, {"time_limit": seconds})
+
+    def stop(self, task_id: int, reason: str) -> None:
+        if task_id in self._followers:
+            self._tell(task_id, {"stop": reason})
+        elif self._has_counted:
+            self._emit(TaskReport(task_id, end_time=time.time_ns() // 1000))
+
+    def forget(self, task_id: int) -> None:
+        if follower := self._followers.get(task_id):
+            follower.forget()
+
+    def note(self, task_id: int, text: str) -> None:
+        self._tell(task_id, {"note": text})
+
+    def attach_disks(self, node: Ref, disks: Mapping[str, DiskAccess]) -> None:
+        try:
+            control = wire.Control(disks=self._depot.set_disks(node, disks))
+            for follower in (each for each in self._followers.values() if each.owner == node):
+                follower.tell(control)
+                if host := follower.status.get("task", {}).get("host"):
+                    self._depot.note_host(node, host)
+        except OSError as error:
+            log.error("Cannot attach the disks of %s: %s", node, error)
+
+    async def read_log(self, owner: Ref, task_id: int, stream: Stream, offset: int, limit: int) -> LogRead:
+        return self._depot.files.read_log(owner, task_id, stream, offset, limit)
+
+    async def browse(self, place: Place, path: Sequence[str]) -> OpenFile | Sequence[FileInfo]:
+        """The server's copies hold no links. Of the hosts' own paths it has only those that the admin has named."""
+        files, root, user = self._depot.files, place.root, None
+        if root.startswith("/"):
+            shared = [*self._settings.uploads.shared_paths, *(each.path for each in self._settings.volumes.values())]
+            root, user = await asyncio.to_thread(_within, root, shared), known_user(place.user) if place.user else None
+            if place.user and (user is None or os.geteuid()):
+                raise PermissionError(errno.EACCES, f"the server cannot act as {place.user}")
+        own = files.code(place.owner) if place.in_code else files.folder(place.owner)
+        return await asyncio.to_thread(browse, own, root, path, user)
+
+    async def remove_files(self, owner: Ref) -> None:
+        for host in filter(self._fleet.hosts.__contains__, self._depot.hosts_of(owner)):
+            try:
+                await self._run_errand(host, {"remove": str(owner)})
+            except Unavailable as error:
+                raise OSError(error.message) from None
+        await asyncio.to_thread(self._depot.files.remove, owner)
+
+    async def stats(self, host: str) -> Sequence[DeviceGroupStats]:
+        return self._sampler.stats(self._fleet.hosts[host])
+
+    async def recheck(self, host: str) -> None:
+        found = self._fleet.hosts[host]
+        if found.broken or found.unconfirmed:
+            await self._run_errand(host, {"recheck": True})
+            for device in found.broken if found.simulated else ():
+                self._fleet.expect(host, Device(device))
+
+    async def simulate_fault(self, host: str, device_id: str, healthy: bool) -> None:
+        await self._run_errand(host, {"simulate": device_id, "healthy": healthy})
+        self._fleet.expect(host, Device(device_id, healthy, "" if healthy else "a simulated fault"))
+
+    async def _probe(self) -> None:
+        """Also tries the token's right to submit jobs."""
+        job = self._specs.probe()
+        plan = await self._nomad.call("POST", f"job/{job['ID']}/plan", {"Job": job})
+        self._specs.oversubscribes = "oversubscription" not in (plan["Warnings"] or "")
+        if not self._specs.oversubscribes and not self._leads:
+            log.warning(
+                "Nomad will kill a task that uses more than its devices' share of its host's memory. To lift that, run "
+                "`nomad operator scheduler set-config -memory-oversubscription=true`, and restart this server."
+            )
+
+    async def _count(self) -> None:
+        while True:
+            try:
+                await self._probe()
+                known = await self._nomad.call("GET", "jobs", prefix=self._specs.prefix)
+                await self._fleet.refresh()
+                break
+            except NomadError:
+                await asyncio.sleep(1)
+        for owner, task_id in filter(None, (self._specs.task_of(job["ID"]) for job in known)):
+            if task_id not in self._followers and not self._has_counted:
+                self._follow(owner, task_id, None)
+        self._has_counted = True
+        self._emit(Census([follower.report for follower in self._followers.values()]))
+
+    def _follow(self, owner: Ref, task_id: int, launch: Launch | None) -> Follower:
+        async def run() -> None:
+            while True:
+                try:
+                    await follower.run()
+                    break
+                except Exception:
+                    log.exception("Following task %d failed; it will be tried again.", task_id)
+                    await asyncio.sleep(5)
+            del self._followers[task_id]
+
+        follower = self._followers[task_id] = Follower(self._context, owner, task_id, launch)
+        _start(self._leading, run())
+        return follower
+
+    def _on_allocation(self, allocation: Json) -> None:
+        if not (self._leads and (task := self._specs.task_of(allocation["JobID"]))):
+            return
+        if follower := self._followers.get(task[1]):
+            follower.on_allocation(allocation)
+        elif self._has_counted and allocation["ClientStatus"] in LIVE and allocation["DesiredStatus"] == "run":
+            # A deposed leader's last order. The controller stops what it does not know.
+            self._emit(self._follow(*task, None).report)
+
+    def _tell(self, task_id: int, control: wire.Control) -> None:
+        if follower := self._followers.get(task_id):
+            follower.tell(control)
+
+    def _share_marks(self, gang: str) -> None:
+        """Tasks wait for one another through empty files in their gang's folder, which hosts do not share."""
+        members = [each for each in self._followers.values() if each.status.get("gang") == gang]
+        marks = {mark for each in members for mark in each.status.get("marks", ())}
+        for member in members:
+            if not marks.issubset(member.status.get("marks", ())):
+                member.tell({"marks": sorted(marks)})
+
+    async def _sample(self) -> None:
+        while True:
+            await self._fleet.read_stats()
+            holders = {}
+            for task_id, follower in self._followers.items():
+                task, reading = follower.status.get("task", {}), follower.status.get("reading")
+                if "host" in task and follower.report.end_time is None:
+                    holders[task_id] = Holder(
+                        task["host"], task["devices"], bool(task["tree"]), reading and TaskReading(*reading)
+                    )
+            self._emit(Sampled(self._sampler.sample(holders, self._fleet.memory_available)))
+            await asyncio.sleep(self._settings.devices.stats_interval)
+
+    async def _run_errand(self, host: str, errand: Json) -> None:
+        """Has the launcher do something on a host."""
+        node = self._fleet.nodes[host]
+        if away := self._fleet.hosts[host].away:
+            raise Unavailable(f"Host {host} is {away}; try again when it is back.")
+        job, ended = self._specs.for_errand(secrets.token_hex(6), errand, node), list[str]()
+        try:
+            await self._nomad.call("POST", "jobs", {"Job": job})
+            try:
+                async with asyncio.timeout(_ERRAND_PATIENCE):
+                    while not ended:
+                        await asyncio.sleep(0.2)
+                        found = await self._nomad.call("GET", f"job/{job['ID']}/allocations")
+                        ended = [each["ClientStatus"] for each in found if each["ClientStatus"] not in LIVE]
+            finally:
+                await self._nomad.delete(f"job/{job['ID']}", purge="true")
+        except (NomadError, TimeoutError) as error:
+            raise Unavailable(f"Host {host} could not be asked: {error or 'it did not answer in time'}.") from None
+        if ended != ["complete"]:
+            raise Unavailable(f"Host {host} could not do it; see the Nomad agent's log there.")
+
+    def _emit(self, event: EngineEvent) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+
+def _start(group: set[asyncio.Task[None]], work: Coroutine[None, None, None]) -> None:
+    group.add(task := asyncio.create_task(work))
+    task.add_done_callback(group.discard)
+
+
+async def _cancel(group: set[asyncio.Task[None]]) -> None:
+    for task in group:
+        task.cancel()
+    await asyncio.gather(*group, return_exceptions=True)
+
+
+def _within(path: str, shared: Sequence[str]) -> str:
+    real = Path(path).resolve()
+    if not any(real.is_relative_to(Path(folder).resolve()) for folder in shared):
+        raise OSError(errno.EREMOTE, "it lies on the hosts, in no volume or shared path that the server has")
+    return str(real)

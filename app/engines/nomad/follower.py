@@ -1,0 +1,325 @@
+"""Takes one task through Nomad: registers its job, passes on orders, and copies back what it says and leaves."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from app.domain.errors import InvalidArgument
+from app.domain.names import Ref
+from app.domain.settings import Settings
+from app.domain.tasks import Fault
+from app.domain.units import rough_duration
+from app.engines.interface import EngineEvent, Launch, OutputWritten, TaskReport
+from app.engines.nomad import wire
+from app.engines.nomad.client import Json, Nomad, NomadError
+from app.engines.nomad.depot import Depot
+from app.engines.nomad.fleet import LIVE, Fleet
+from app.engines.nomad.specs import Specs
+from corral.devices import Device
+
+log = logging.getLogger(__name__)
+
+_LARGEST_VARIABLE = 60_000
+_QUICKEST_LOOK, _SLOWEST_LOOK = 0.15, 1.0
+_RECHECK_INTERVAL = 3.0
+_MOST_CALLS_TO_A_HOST = 4
+
+
+@dataclass
+class Context:
+    nomad: Nomad
+    fleet: Fleet
+    depot: Depot
+    specs: Specs
+    settings: Settings
+    emit: Callable[[EngineEvent], None]
+    on_marks: Callable[[str], None]
+    turns: dict[str, asyncio.Semaphore] = dataclasses.field(default_factory=dict)
+    """By node, so that one that has stopped answering cannot hold every connection."""
+
+
+class Follower:
+    def __init__(self, context: Context, owner: Ref, task_id: int, launch: Launch | None) -> None:
+        """Without a launch, its job is in Nomad already."""
+        self._context = context
+        self._nomad = context.nomad
+        self.owner = owner
+        self.task_id = task_id
+        self._job_id = context.specs.job_id(owner, task_id)
+        self._launch = launch
+        self._wanted = launch.allocation if launch else None
+        self._node_id = ""
+        self._control = wire.Control()
+        self._sent = wire.Control()
+        self._allocation: Json | None = None
+        self._order_is_gone = False
+        self._waiting_since = self._last_news = self._last_check = time.monotonic()
+        self._wake = asyncio.Event()
+        self._forgotten = asyncio.Event()
+        self.status = wire.Status()
+        self.report = TaskReport(task_id)
+
+    def tell(self, control: wire.Control) -> None:
+        self._control |= control
+        self._wake.set()
+
+    def forget(self) -> None:
+        self._forgotten.set()
+
+    def on_allocation(self, allocation: Json) -> None:
+        """Only the first counts. Nomad may make another after a partition, which the launcher refuses."""
+        own = self._allocation
+        if (
+            own is None
+            or allocation["CreateIndex"] < own["CreateIndex"]
+            or (allocation["ID"] == own["ID"] and allocation["ModifyIndex"] > own["ModifyIndex"])
+        ):
+            self._allocation, self._node_id, self._last_news = allocation, allocation["NodeID"], time.monotonic()
+            self._wake.set()
+
+    async def run(self) -> None:
+        """Until the task's end has been stored, and Nomad has been cleared of it."""
+        while self.report.end_time is None:
+            self._wake.clear()
+            try:
+                await self._advance()
+            except NomadError as error:
+                self._on_trouble(error)
+            except (OSError, InvalidArgument) as error:
+                log.warning("Cannot copy the files of task %d yet: %s", self.task_id, error)
+                await asyncio.sleep(_RECHECK_INTERVAL)
+            if self.report.end_time is None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        min(max((time.monotonic() - self._last_news) / 4, _QUICKEST_LOOK), _SLOWEST_LOOK)
+                    ):
+                        await self._wake.wait()
+        await self._forgotten.wait()
+        self._context.depot.drop_parcels(self.task_id)
+        while not await self._clear():
+            await asyncio.sleep(_SLOWEST_LOOK)
+
+    async def _advance(self) -> None:
+        fleet, engine = self._context.fleet, self._context.settings.engine
+        if fleet.problem:
+            self._waiting_since = time.monotonic()
+            return
+        if self._launch:
+            await self._register(self._launch)
+            return
+        if self._control != self._sent:
+            control, self._last_news = self._control.copy(), time.monotonic()
+            await self._put(wire.control_path(self._job_id), control=json.dumps(control))
+            self._sent = control
+        silent = fleet.cut_off_for(self._node_id) if self._node_id else None
+        if self._allocation is None:
+            await self._await_placement()
+        elif silent is not None:
+            self._waiting_since = time.monotonic()
+            if silent >= engine.lost_after:
+                await self._give_up(
+                    Fault.HOST_LOST, f"its host has been cut off for over {rough_duration(engine.lost_after)}"
+                )
+        elif self._allocation["ClientStatus"] != "pending" or time.monotonic() - self._last_news > _RECHECK_INTERVAL:
+            async with self._context.turns.setdefault(self._node_id, asyncio.Semaphore(_MOST_CALLS_TO_A_HOST)):
+                await self._look(self._allocation)
+
+    async def _register(self, launch: Launch) -> None:
+        context, node = self._context, self._context.fleet.nodes.get(launch.allocation.host)
+        if node is None or node.facts is None:
+            self._end(fault=Fault.LOST, message=f"Nomad no longer has host {launch.allocation.host}")
+            return
+        self._node_id, depot, settings = node.id, context.depot, context.settings
+        if "stop" in self._control:
+            # An earlier try may have got through.
+            self._launch = None
+            return
+        if launch.node:
+            depot.note_host(launch.node, node.host.name)
+        order = wire.Order(
+            launch=dataclasses.asdict(launch),
+            node_id=node.id,
+            interface=node.interface,
+            log_limit=settings.limits.log_size,
+            stats_interval=settings.devices.stats_interval,
+            container_command=settings.containers.command,
+            container_pull=settings.containers.pull,
+            disks=depot.disks_of(launch.node) if launch.node else {},
+            parcels=await depot.parcels_for(launch),
+            server=depot.server_url,
+            certificate=depot.certificate(),
+        )
+        items = {"order": wire.packed(order)}
+        if len(items["order"]) > _LARGEST_VARIABLE:
+            items = {"parcel": depot.parcel_of(self.task_id, items["order"]), "certificate": order["certificate"]}
+        await self._put(wire.order_path(self._job_id), **items)
+        try:
+            job = context.specs.for_task(launch, node)
+            await self._nomad.call("POST", "jobs", {"Job": job, "EnforceIndex": True, "JobModifyIndex": 0})
+        except NomadError as error:
+            if "already exists" not in str(error):
+                raise
+        self._launch, self._waiting_since = None, time.monotonic()
+
+    async def _await_placement(self) -> None:
+        """Nomad would wait for ever, while the rest of the gang holds its devices."""
+        host = self._context.fleet.hosts.get(self._wanted.host) if self._wanted else None
+        hopeless = host and self._wanted and (host.away or not host.usable.issuperset(self._wanted.device_ids))
+        if "stop" in self._sent or time.monotonic() - self._last_check > _RECHECK_INTERVAL:
+            await self._check_allocations()
+        if self._allocation:
+            return
+        # A launcher reads the order to stop before all else, so with no allocation after that it will never run.
+        if "stop" in self._sent:
+            self._end()
+        elif self._is_overdue or (hopeless and time.monotonic() - self._waiting_since > _RECHECK_INTERVAL):
+            await self._give_up(Fault.LOST, f"Nomad could not place it ({await self._why_unplaced()})")
+
+    async def _look(self, allocation: Json) -> None:
+        depot = self._context.depot
+        try:
+            status = await self._nomad.call(
+                "GET", f"client/fs/cat/{allocation['ID']}", path=f"alloc/data/{wire.STATUS_FILE}"
+            )
+        except NomadError as error:
+            # Under an allocation that has been removed, Nomad says one of several things.
+            if not (error.is_missing or "no such" in str(error) or error.status == 200):
+                raise
+            status = None
+        if status and status != self.status:
+            for stream, kept in status["logs"].items():
+                if await depot.copy_log(self.owner, self.task_id, allocation["ID"], stream, kept):
+                    self._last_news = time.monotonic()
+                    self._context.emit(OutputWritten(self.owner))
+            if status.get("has_output"):
+                await depot.copy_output(self.owner, allocation["ID"])
+            self._adopt(status, allocation)
+        if self.report.end_time is not None:
+            return
+        if allocation["ClientStatus"] not in LIVE:
+            await self._explain_silent_end(allocation, files_are_gone=status is None)
+        elif status is None and self._is_overdue:
+            await self._give_up(Fault.LOST, f"it did not start on its host in time{await self._last_words(allocation)}")
+        elif time.monotonic() - self._last_check > _RECHECK_INTERVAL * (5 if status else 1):
+            await self._check_allocations()
+            if status and not self._order_is_gone:
+                await self._nomad.delete(f"var/{wire.order_path(self._job_id)}")
+                self._order_is_gone = True
+
+    def _adopt(self, status: wire.Status, allocation: Json) -> None:
+        before, self.status, task = self.status, status, status.get("task", {})
+        for name, node in self._context.fleet.nodes.items() if status.get("broken") else ():
+            for device in node.host.devices() if node.id == allocation["NodeID"] else ():
+                if device.id in status["broken"]:
+                    self._context.fleet.expect(
+                        name, Device(device.id, False, status["broken"][device.id], device.hw_locality)
+                    )
+        if status.get("gang") and (status.get("marks") != before.get("marks") or not before.get("gang")):
+            self._context.on_marks(status["gang"])
+        fault, message = Fault(task["fault"]) if "fault" in task else None, task.get("message", "")
+        if "end_time" in task and not ("exit_code" in task or fault or "stop" in self._control):
+            fault, message = Fault.LOST, "Nomad stopped it"
+        times = task.get("start_time"), task.get("exit_code"), task.get("exit_time"), task.get("end_time")
+        if task and (report := TaskReport(self.task_id, *times, fault, message)) != self.report:
+            self.report, self._last_news = report, time.monotonic()
+            self._context.emit(report)
+
+    async def _explain_silent_end(self, allocation: Json, files_are_gone: bool) -> None:
+        """The allocation is over, and its launcher has left no last word."""
+        events = ((allocation.get("TaskStates") or {}).get(wire.GROUP) or {}).get("Events") or ()
+        code = next(
+            (event["ExitCode"] for event in events if event["Type"] == "Terminated" and not event["Signal"]), None
+        )
+        refusals = [
+            each["DisplayMessage"]
+            for each in events
+            if each["Type"] in ("Driver Failure", "Failed Validation", "Task hook failed", "Setup Failure")
+        ]
+        if refusals and self.report.start_time is None:
+            self._end(fault=Fault.START_FAILED, message=f"Nomad says: {refusals[0][:500]}")
+        elif files_are_gone and code in (0, wire.TASK_FAILED) and allocation["DesiredStatus"] == "run":
+            self._end(
+                exit_code=min(code, 1),
+                message="Nomad removed its last output and its exit code before they were copied",
+            )
+        elif allocation["ClientStatus"] == "lost":
+            self._end(fault=Fault.HOST_LOST, message="Nomad has lost its host")
+        elif "stop" in self._control:
+            self._end()
+        else:
+            self._end(fault=Fault.LOST, message=f"its launcher was ended{await self._last_words(allocation)}")
+
+    async def _check_allocations(self) -> None:
+        """Events can be missed."""
+        self._last_check = time.monotonic()
+        found = await self._nomad.call("GET", f"job/{self._job_id}/allocations")
+        for allocation in found:
+            self.on_allocation(allocation)
+        if self._allocation and all(each["ID"] != self._allocation["ID"] for each in found):
+            try:
+                self.on_allocation(await self._nomad.call("GET", f"allocation/{self._allocation['ID']}"))
+            except NomadError as error:
+                if not error.is_missing:
+                    raise
+                self._end(fault=Fault.LOST, message="Nomad has forgotten it")
+
+    async def _why_unplaced(self) -> str:
+        evaluations = await self._nomad.call("GET", f"job/{self._job_id}/evaluations")
+        failures = [each for evaluation in evaluations for each in (evaluation.get("FailedTGAllocs") or {}).values()]
+        reasons = [
+            name
+            for each in failures
+            for kind in ("DimensionExhausted", "ConstraintFiltered")
+            for name in each[kind] or ()
+        ]
+        return next((reason for reason in reasons if "node.unique.id" not in reason), "its host takes no work")
+
+    async def _last_words(self, allocation: Json) -> str:
+        wanted = {"task": wire.GROUP, "type": "stderr", "origin": "end", "offset": 2000, "plain": "true"}
+        with contextlib.suppress(NomadError):
+            async with self._nomad.stream("GET", f"client/fs/logs/{allocation['ID']}", None, **wanted) as response:
+                lines = (await response.aread()).decode(errors="replace").replace("\0", "").strip().splitlines()
+                return f" ({lines[-1][:300]})" if lines else ""
+        return ""
+
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._waiting_since > self._context.settings.engine.start_deadline
+
+    def _on_trouble(self, error: NomadError) -> None:
+        if error.status and self._is_overdue and not self.status:
+            self._end(fault=Fault.START_FAILED if self._launch else Fault.LOST, message=str(error))
+        elif error.status in (400, 403) and self._launch:
+            self._end(fault=Fault.START_FAILED, message=str(error))
+
+    async def _give_up(self, fault: Fault, message: str) -> None:
+        """The order to stop is on record first, for a launcher that is yet to hear from anyone."""
+        await self._put(wire.control_path(self._job_id), control=json.dumps(self._control | {"stop": fault}))
+        self._sent = wire.Control(stop=fault)
+        self._end(fault=fault, message=message)
+
+    def _end(self, **facts: Any) -> None:
+        now = time.time_ns() // 1000
+        self.report = dataclasses.replace(self.report, exit_time=self.report.exit_time or now, end_time=now, **facts)
+        self._context.emit(self.report)
+
+    async def _put(self, path: str, **items: str) -> None:
+        await self._nomad.call("PUT", f"var/{path}", {"Items": items})
+
+    async def _clear(self) -> bool:
+        """The job goes last, so that a server that dies meanwhile leaves word of the rest."""
+        try:
+            if not self._order_is_gone:
+                await self._nomad.delete(f"var/{wire.order_path(self._job_id)}")
+            if self._sent or self._wanted is None:
+                await self._nomad.delete(f"var/{wire.control_path(self._job_id)}")
+            await self._nomad.delete(f"job/{self._job_id}", purge="true")
+        except NomadError:
+            return False
+        return True

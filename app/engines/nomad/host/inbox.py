@@ -1,0 +1,83 @@
+"""Waits for whatever can happen to a launcher: signals, output, and word from the server."""
+
+import json
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+from app.engines.nomad.host.calls import Variable
+from app.engines.nomad.wire import Control, control_path
+
+_RETRY = 1.0
+_LONGEST_SILENCE = 75.0
+
+
+class Inbox:
+    def __init__(self, job_id: str) -> None:
+        self.selector = selectors.DefaultSelector()
+        self.control = Control()
+        self.has_heard = False
+        self.stopped_by_nomad = False
+        self.on_signal: Callable[[], None] = lambda: None
+        self._variable = Variable(control_path(job_id))
+        self._asking: socket.socket | None = None
+        self._due = 0.0
+        self._wakeup, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "stopped_by_nomad", True))
+        self.selector.register(self._wakeup, selectors.EVENT_READ, self._on_wakeup)
+
+    @property
+    def must_stop(self) -> bool:
+        return self.stopped_by_nomad or "stop" in self.control
+
+    def wait(self, seconds: float | None) -> None:
+        """For one round of events. While Nomad is away the task goes on, and the question is repeated."""
+        if time.monotonic() >= self._due:
+            self._ask()
+        longest = max(0, self._due - time.monotonic())
+        for key, _ in self.selector.select(longest if seconds is None else min(seconds, longest)):
+            key.data()
+
+    def _ask(self) -> None:
+        self._hang_up()
+        try:
+            self._asking = self._variable.ask()
+        except OSError as error:
+            self._failed(error)
+        else:
+            self.selector.register(self._asking, selectors.EVENT_READ, self._on_answer)
+            self._due = time.monotonic() + _LONGEST_SILENCE
+
+    def _on_answer(self) -> None:
+        assert self._asking is not None
+        self.selector.unregister(connection := self._asking)
+        self._asking = None
+        try:
+            items = self._variable.answer(connection)
+        except OSError as error:
+            self._failed(error)
+            return
+        self.control.update(json.loads(items["control"]) if items else {})
+        self.has_heard, self._due = True, 0
+
+    def _failed(self, error: OSError) -> None:
+        if not self.has_heard:
+            print(f"cannot read its instructions: {error}", file=sys.stderr, flush=True)
+        self._due = time.monotonic() + _RETRY
+
+    def _hang_up(self) -> None:
+        if self._asking:
+            self.selector.unregister(self._asking)
+            self._asking.close()
+            self._asking = None
+
+    def _on_wakeup(self) -> None:
+        os.read(self._wakeup, 4096)
+        self.on_signal()

@@ -1,0 +1,74 @@
+"""A host's memory of its tasks. It keeps one from running again when Nomad restarts it after an outage."""
+
+import contextlib
+import json
+import os
+import selectors
+import time
+from typing import Any
+
+from app.engines.local.supervisor.journal import Journal
+from app.engines.local.supervisor.tasks import Tasks
+from app.engines.nomad.host.locks import Locks
+
+_KEPT = 30 * 86400
+
+
+class Records:
+    def __init__(self, state: str, locks: Locks) -> None:
+        self._locks = locks
+        self._started, self._journals = f"{state}/started", f"{state}/journals"
+        for folder in (self._started, self._journals):
+            os.makedirs(folder, 0o700, exist_ok=True)
+
+    def claim(self, job_id: str) -> None:
+        """Waits for any other launcher that has this task."""
+        while not self._locks.try_take(f"task {job_id}"):
+            time.sleep(0.2)
+
+    def earlier_start(self, job_id: str) -> dict[str, Any] | None:
+        try:
+            with open(f"{self._started}/{job_id}") as file:
+                facts: dict[str, Any] = json.load(file)
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            return {}
+        return facts
+
+    def note_start(self, job_id: str, facts: dict[str, Any]) -> None:
+        """On disk before the task is."""
+        with open(f"{self._started}/{job_id}", "x") as file:
+            json.dump(facts, file)
+        folder = os.open(self._started, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+        if os.urandom(1) == b"\0":
+            self._forget_old_starts()
+
+    def journal(self, job_id: str) -> Journal:
+        return Journal(f"{self._journals}/{job_id}")
+
+    def drop_journal(self, job_id: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self._journals}/{job_id}")
+
+    def kill_survivors(self, own: str) -> None:
+        """Of every launcher that has died. Without cgroups, Nomad leaves them."""
+        with self._locks.holding("survivors"):
+            for job_id in (name for name in os.listdir(self._journals) if not name.endswith(".new")):
+                if self._locks.try_take(f"task {job_id}"):
+                    tasks = Tasks(self.journal(job_id), selectors.DefaultSelector(), lambda _: None)
+                    while not all("end_time" in status for status in tasks.statuses()):
+                        tasks.check_deadlines()
+                        tasks.reap()
+                        time.sleep(0.01)
+                    self.drop_journal(job_id)
+                    if job_id != own:
+                        self._locks.release(f"task {job_id}")
+
+    def _forget_old_starts(self) -> None:
+        for entry in os.scandir(self._started):
+            with contextlib.suppress(OSError):
+                if entry.stat().st_mtime < time.time() - _KEPT and not os.path.exists(f"{self._journals}/{entry.name}"):
+                    os.unlink(entry.path)

@@ -1,0 +1,1 @@
+"""A Nomad device plugin that serves Corral's device backends."""

@@ -1,0 +1,154 @@
+"""What must be the same on every engine."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.harness.lab import EXAMPLES
+from tests.harness.nomad import Cluster
+from tests.harness.server import Server
+from tests.harness.tools import tool
+from tests.harness.waiting import eventually
+
+pytestmark = pytest.mark.xdist_group("contract")
+
+CONFIG = '[nodes]\ngrace_period = "0.5s"\n[limits]\nlog_size = "1Mi"\n[devices]\nstats_interval = "0.5s"\n'
+
+
+@pytest.fixture(scope="module", params=["local", "nomad"])
+def engine_server(request, tmp_path_factory):
+    if request.param == "local":
+        made = Server(tmp_path_factory.mktemp("contract") / "data", "2xv4-8@tpus", config=CONFIG).start()
+        yield made
+        made.close()
+        return
+    with Cluster() as cluster:
+        yield (made := cluster.start(*["--simulate v4-8 --pool tpus"] * 2).corral(config=CONFIG).start())
+        made.api.clear()
+        eventually(lambda: cluster.call("GET", "jobs") == cluster.call("GET", "vars") == [])
+        left = ("state/*/work/jobs/*", "state/*/work/nodes/*", "state/*/work/spaces/*", "state/journals/*")
+        eventually(lambda: not [path for host in cluster.clients for each in left for path in host.disk.glob(each)])
+        assert os.listdir(made.folder / "parcels") == []
+
+
+@pytest.fixture
+def server(engine_server):
+    engine_server.api.new_project()
+    yield engine_server
+    engine_server.api.clear()
+
+
+def test_a_job_gets_its_devices_variables_and_exit_code(api):
+    line = 'echo "$CORRAL_DEVICES $TPU_VISIBLE_CHIPS ${A:-} $KEY ${#BIG}"; env | grep NOMAD_; echo é >&2; exit 3'
+    big = {f"BIG{n or ''}": os.urandom(50_000).hex() for n in range(2)}
+    job = api.wait(api.submit(line, 2, env={"A": "${node.unique.id}"}, secrets={"KEY": "hunter2", **big}), "FAILED")
+    (task,) = api.tasks(job)
+    assert api.logs(job) == f"{','.join(task['deviceIds'])} 0,1 ${{node.unique.id}} hunter2 100000\né\n"
+    assert (job["exitCode"], api.logs(job, stream="stdout", offset=len(api.logs(job, stream="stdout")) - 3)) == (
+        3,
+        "00\n",
+    )
+    missing = api.wait(api.submit(["no-such-program"], 0), "FAILED")["error"]
+    assert (missing["reason"], "was not found" in missing["message"]) == ("START_FAILED", True)
+
+
+def test_logs_follow_and_keep_their_newest_part(server, api):
+    assert server.cli("run", "-C", "/", "--", "echo one; sleep 0.3; echo two").stdout == "one\ntwo\n"
+    kept = api.output("seq 1000000")
+    assert (kept.endswith("\n1000000\n"), 2**19 <= len(kept) < 2**21, "\0" in kept) == (True, True, False)
+
+
+def test_stopping_limits_and_leftovers(api):
+    polite = "trap 'cat $CORRAL_STOP_FILE; exit 5' USR1; echo up; while :; do sleep 0.05; done 2>&-"
+    cancelled, limited = (api.submit(polite, stopSignal="USR1") for _ in range(2))
+    greedy = api.submit("tail /dev/zero", resources={"memory": "100Mi"})
+    for job in (cancelled, limited):
+        api.until_logged(job, "up")
+    api.call("PATCH", f"/v1/{limited['name']}", {"timeLimit": "0.1s"})
+    assert (api.wait(api.act(cancelled, "cancel"))["exitCode"], api.logs(cancelled)) == (5, "up\nCANCELLED\n")
+    assert [api.wait(job)["error"]["reason"] for job in (limited, greedy)] == ["TIME_LIMIT", "OUT_OF_MEMORY"]
+    api.wait(api.act(api.submit("sleep 600"), "cancel"), "CANCELLED")
+    api.output("setsid sleep 600 &")
+
+
+def test_a_gang_prepares_everywhere_and_fails_together(api):
+    prepare = "[ $CORRAL_RANK = 0 ] || sleep 1; date +%s%N"
+    job = api.wait(api.submit("date +%s%N", 4, replicas=2, prepare=prepare), "SUCCEEDED")
+    (_, first_start), (second_prepared, _) = (map(int, api.logs(job, task=rank).split()) for rank in "01")
+    assert first_start > second_prepared
+    failed = api.wait(api.submit("[ $CORRAL_RANK = 1 ] && exit 7; sleep 600", 4, replicas=2), "FAILED")
+    assert (failed["exitCode"], [task["state"] for task in api.tasks(failed)]) == (7, ["CANCELLED", "FAILED"])
+
+
+def test_an_arrays_outputs_come_together(api):
+    job = api.wait(
+        api.submit("mkdir -p d; echo $CORRAL_ARRAY_INDEX > d/$CORRAL_ARRAY_INDEX", 2, array={"size": 6}), "SUCCEEDED"
+    )
+    assert [api.file(job, f"d/{name}") for name in api.files(job, "d")] == [f"{n}\n" for n in range(6)]
+
+
+def test_a_preempted_job_finds_its_checkpoint_on_another_host(api):
+    first, second = (host["name"] for host in api.get("/v1/hosts")["hosts"])
+    blocker = api.until(api.submit("sleep 600", 4, hosts=[second]), "RUNNING")
+    line = "cat saved && exit; trap 'cat $CORRAL_STOP_FILE > saved; exit 1' TERM; echo up; sleep 600 & wait"
+    victim = api.submit(line, 4, preemptible=True)
+    api.until_logged(victim, "up")
+    api.until(api.submit("sleep 600", 4, priority=1), "RUNNING")
+    api.act(blocker, "cancel")
+    assert api.logs(api.wait(victim, "SUCCEEDED")) == "PREEMPTED\n"
+    assert [f"hosts/{task['host']}" for task in api.tasks(victim)] == [first, second]
+
+
+def test_an_upload_runs_as_the_tasks_user(server, api, tmp_path):
+    (tmp_path / "go").write_text(
+        'id -un | tee beside "$CORRAL_OUTPUT_DIR/who"; ln -s /etc/shadow "$CORRAL_OUTPUT_DIR/link"'
+    )
+    ann = api.new_account("ann", osUser="daemon")
+    server.cli("run", "--upload", "sh", "go", cwd=tmp_path, env={"CORRAL_TOKEN": ann.token["token"]})
+    (job,) = ann.get(ann.jobs)["jobs"]
+    name = "daemon\n" if os.geteuid() == 0 else api.output("id -un")
+    assert ann.file(job, "who") == ann.file(job, "beside", output="code") == name
+    ann.refused("NOT_FOUND", "GET", f"/v1/{job['name']}/files/link")
+
+
+def test_a_node_keeps_its_homes_and_disks_and_lends_its_devices(api):
+    scripts = {"startup": "echo $TPU_WORKER_ID >> ~/boots", "shutdown": "echo bye > $CORRAL_DISKS_DIR/data/note"}
+    node = api.create_node("dev", "v4-16", "tpus", scripts, dataDisks=[{"sourceDisk": "data"}])
+    api.until_script(node)
+    waiting = api.submit("true")
+    assert api.job(waiting)["state"] == "QUEUED"
+    api.change(node, "stop")
+    api.wait(waiting, "SUCCEEDED")
+    api.until_script(api.change(node, "start"))
+    printed = api.output("echo $(cat ~/boots $CORRAL_DISKS_DIR/data/note) $TPU_VISIBLE_CHIPS", node=node["name"])
+    assert printed == "[0] 0 0 bye 0,1,2,3\n[1] 1 1 bye 0,1,2,3\n"
+    api.change(node, "delete")
+    api.call("DELETE", f"/v1/projects/{api.project}/disks/data")
+
+
+def test_a_broken_device_moves_its_work_and_use_is_measured(api):
+    job = api.submit("while :; do :; done")
+    eventually(lambda: api.job(job).get("usage", {}).get("peakUtilization", 0) > 5)
+    (task,) = api.tasks(job)
+    api.post(f"/v1/hosts/{task['host']}:simulateFault", {"deviceId": task["deviceIds"][0], "healthy": False})
+    eventually(lambda: [each["state"] for each in api.tasks(job)] == ["CANCELLED", "RUNNING"])
+    assert api.tasks(job)[1]["deviceIds"] != task["deviceIds"]
+    api.post(f"/v1/hosts/{task['host']}:resume")
+    assert all(device["healthy"] for device in api.devices().values())
+
+
+@pytest.mark.parametrize(
+    ("plugin", "custom", "environment", "example", "sign"),
+    [
+        ("pytorch", {"workers": 1}, "torch", "pytorch_ddp.py", "of 2"),
+        ("mpi", {"numWorkers": 2, "slots": 1}, "mpi4py", "mpi_pi.py", "3.14"),
+    ],
+)
+def test_frameworks_across_hosts(server, api, plugin, custom, environment, example, sign):
+    if plugin == "mpi" and not shutil.which("mpiexec"):
+        pytest.skip("needs Open MPI (Debian: apt-get install openmpi-bin)")
+    options = ["--upload", "-n", 4, "--plugin", plugin, "--custom", json.dumps(custom)]
+    assert sign in server.cli("run", *options, tool(environment, "python"), example, cwd=EXAMPLES).stdout
+    assert len({task["host"] for task in api.tasks(api.get(api.jobs)["jobs"][0])}) == 2
