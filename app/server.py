@@ -20,6 +20,7 @@ from pathlib import Path
 import uvicorn
 import uvloop
 
+from app import dashboard
 from app.api.application import Application
 from app.config_file import load_settings
 from app.controller.controller import Controller
@@ -73,7 +74,7 @@ def serve(options: ServerOptions, announce: Callable[[Serving], None]) -> None:
     """Runs until SIGINT or SIGTERM. Raises StartupError if it cannot start."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     # A log that is cut short by a restart is left unfinished on purpose.
-    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in str(record.msg))
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing" not in str(record.msg))
     uvloop.run(_serve(options, announce))
 
 
@@ -142,11 +143,15 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
 
 class _HttpServer(uvicorn.Server):
     def __init__(self, services: Services, options: ServerOptions, on_serving: Callable[[], None]) -> None:
+        application = Application(services)
+        application.router.routes += dashboard.routes()
         super().__init__(
             uvicorn.Config(
-                Application(services),
+                application,
                 http="httptools",
-                ws="none",
+                ws="websockets-sansio",
+                ws_max_size=2**20,
+                ws_per_message_deflate=False,
                 ssl_certfile=options.tls_cert,
                 ssl_keyfile=options.tls_key,
                 lifespan="off",

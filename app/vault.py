@@ -58,6 +58,9 @@ class Vault:
         """64 hexadecimal digits that nobody can guess, and that are the same whenever they are asked for."""
         return hmac.digest(self._token_key, f"derived {purpose}".encode(), "sha256").hex()
 
+    def gang_key(self, first_task_id: int) -> str:
+        return self.derived(f"gang {first_task_id}")
+
     def task_of(self, token: str) -> int | None:
         match = _TASK_TOKEN.fullmatch(token)
         return int(match[1]) if match and hmac.compare_digest(token, self.task_token(int(match[1]))) else None

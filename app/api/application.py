@@ -13,14 +13,17 @@ from app.api.batchai.wire import PREFIX as BATCH_AI
 from app.api.batchai.wire import arm_error
 from app.api.determined import cluster, queue
 from app.api.determined.wire import PREFIX, determined_error
+from app.api.document import finish
 from app.api.google.errors import handle_errors
 from app.api.native import (
     accounts,
     disks,
+    emulator,
     events,
     files,
     health,
     hosts,
+    interactive,
     jobs,
     logs,
     metrics,
@@ -41,6 +44,7 @@ class Application(FastAPI):
             title="Corral",
             summary="Lease devices through the Cloud TPU API and queue jobs on them.",
             version=__version__,
+            docs_url=None,
             redoc_url=None,
             redirect_slashes=False,
             separate_input_output_schemas=False,
@@ -53,7 +57,7 @@ class Application(FastAPI):
             self.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
         # Routes are tried in order, so the busiest come first.
         native = (logs, own_task, files, uploads, hosts, pools, accounts, usage, disks, events, metrics, health)
-        others = [module.router for module in (*native, queue, cluster, batchai_jobs, clusters)]
+        others = [module.router for module in (*native, interactive, emulator, queue, cluster, batchai_jobs, clusters)]
         for router in (jobs.router, *tpu_routers(), *others, cluster.open_router, files.open_router):
             self.include_router(router)
 
@@ -72,11 +76,6 @@ class Application(FastAPI):
         await super().__call__(scope, receive, timed_send)
 
     def openapi(self) -> dict[str, Any]:
-        document = super().openapi()
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        for path in document["paths"].values():
-            for operation in path.values():
-                operation["security"] = (
-                    [] if operation["tags"] in (health.router.tags, files.open_router.tags) else [{"token": []}]
-                )
-        return document
+        if self.openapi_schema is None:
+            finish(super().openapi())
+        return super().openapi()

@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -14,6 +14,9 @@ import httpx
 from app.cli.output import note
 from app.cli.saved_login import saved_login
 from app.data_folder import DataFolder, read_line
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -28,6 +31,10 @@ class CommandError(Exception):
 
 class ServerAway(CommandError):
     """Worth trying again."""
+
+
+class NotReady(ServerAway):
+    """The server has waited a while for the job already."""
 
 
 class Missing(CommandError):
@@ -52,12 +59,14 @@ class Client:
         token = token or own.get("token") or self._local_token(url)
         if not (token.isascii() and token.isprintable()):
             raise CommandError("CORRAL_TOKEN holds characters that no token has")
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._tls = url.scheme == "https" and self._trust(url, os.environ.get("CORRAL_CA_FILE") or own.get("caFile"))
         self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {token}"},
+            headers=self._headers,
             timeout=httpx.Timeout(90, connect=10),
             # A proxy is no way to a local server, and loading certificates would only slow a plain HTTP call.
             trust_env=url.host not in _LOOPBACK,
-            verify=url.scheme == "https" and self._trust(url, os.environ.get("CORRAL_CA_FILE") or own.get("caFile")),
+            verify=self._tls,
         )
 
     @property
@@ -108,12 +117,36 @@ class Client:
             hint = "check CORRAL_URL" if os.environ.get("CORRAL_URL") else "start one with `corral serve`"
             raise ServerAway(f"cannot reach the server at {url} ({error or 'timed out'}); {hint}") from None
 
+    def socket(self, route: str) -> "ClientConnection":
+        from websockets.exceptions import InvalidStatus, WebSocketException
+        from websockets.sync.client import connect
+
+        url = self._url()
+        try:
+            return connect(
+                "ws" + str(url).rstrip("/").removeprefix("http") + route,
+                additional_headers=self._headers,
+                ssl=self._tls or None,
+                proxy=None if url.host in _LOOPBACK else True,
+                open_timeout=60,
+                max_size=None,
+            )
+        except InvalidStatus as error:
+            answer = httpx.Response(
+                error.response.status_code, content=bytes(error.response.body), request=httpx.Request("GET", url)
+            )
+            raise _refusal(answer) from None
+        except (OSError, WebSocketException) as error:
+            raise ServerAway(f"cannot reach the server at {url} ({error})") from None
+
     def persist(self, attempt: Callable[[], T], deadline: float = float("inf")) -> T:
         """Rides out a restart of the server. A server that was never there is an error at once."""
         pause, told = 0.1, False
         while True:
             try:
                 return attempt()
+            except NotReady:
+                pass
             except ServerAway:
                 if not self._answered or time.monotonic() >= deadline:
                     raise
@@ -172,5 +205,7 @@ def _refusal(response: httpx.Response) -> CommandError:
         message = json.loads(response.read())["error"]["message"]
     except (ValueError, KeyError, TypeError):
         message = f"{response.url.netloc.decode()} answered with HTTP status {response.status_code}; is it Corral?"
+    if b'"NOT_READY"' in response.content:
+        return NotReady(message)
     kinds = {404: Missing, 502: ServerAway, 503: ServerAway, 504: ServerAway}
     return kinds.get(response.status_code, CommandError)(message)

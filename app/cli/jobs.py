@@ -2,12 +2,13 @@
 
 import re
 import shlex
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 
 from app.cli.client import Client, CommandError, Json, ServerAway, path
-from app.cli.following import LogPrinter, array_counts, exit_code, job_path, job_route, outcome, wait_for_end
+from app.cli.following import ENDED, LogPrinter, array_counts, exit_code, job_path, job_route, outcome, wait_for_end
 from app.cli.options import Commands, Options, add_command, add_json, add_project, pair, seconds
 from app.cli.output import (
     elapsed,
@@ -22,6 +23,7 @@ from app.cli.output import (
     short_names,
     time_until,
 )
+from app.cli.progress import Progress
 from app.domain.units import approximate_size
 
 _MOST_TASKS_SHOWN = 50
@@ -266,7 +268,16 @@ def wait(options: Options) -> int:
     deadline = float("inf") if options.timeout is None else time.monotonic() + options.timeout
     code = 0
     for job in [client.call("GET", job_path(job_id)) for job_id in options.ids]:
-        ended = wait_for_end(client, job, deadline)
+        ended = _wait_showing_progress(client, job, deadline)
         print(printable(outcome(ended)), flush=True)
         code = code or exit_code(ended)
     return code
+
+
+def _wait_showing_progress(client: Client, job: Json, deadline: float) -> Json:
+    with Progress(f"job {job['id']}") as progress:
+        while sys.stderr.isatty() and job["state"] not in ENDED and time.monotonic() < deadline:
+            age = elapsed(job.get("startTime") or job["createTime"])
+            progress.show(f"{job['state']} {age}  {_note(job)}", job.get("progress"))
+            job = wait_for_end(client, job, min(deadline, time.monotonic() + 0.5))
+    return wait_for_end(client, job, deadline)

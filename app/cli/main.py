@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 from app.cli import (
     accounts,
+    completion,
     database,
     devices,
     doctor,
     download,
     hosts,
+    interactive,
     jobs,
     login,
     nodes,
@@ -42,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
         serve,
         submit,
         jobs,
+        interactive,
         download,
         steering,
         devices,
@@ -54,16 +57,28 @@ def build_parser() -> argparse.ArgumentParser:
         replay,
         nomad,
         database,
+        completion,
     ):
         module.add_commands(commands)
     return parser
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = build_parser()
+    completion.answer_if_asked(parser)
+    # argparse cannot tell an optional word from the command that follows `--`.
+    if arguments[:1] in (["shell"], ["notebook"], ["tensorboard"]) and "--" in arguments:
+        options = parser.parse_args(arguments[: (end := arguments.index("--"))])
+        options.command = arguments[end:]
+        return options
+    return parser.parse_args(arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not end a listing.
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = build_parser().parse_args(arguments)
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
         code: int = options.run(options) or 0
         sys.stdout.flush()

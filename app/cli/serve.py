@@ -114,7 +114,7 @@ def _banner(url: str, database: str, hosts: "Sequence[Host]", folder: DataFolder
     if folder != DataFolder.default():
         lines.append(f"  export CORRAL_DATA_DIR={shlex.quote(str(folder.path))}")
     program = "corral" if shutil.which("corral") == sys.argv[0] else shlex.quote(os.path.abspath(sys.argv[0]))
-    return "\n".join([*lines, f"  {program} run -- echo hello"])
+    return "\n".join([*lines, f"  {program} run -- echo hello", f"  {program} dashboard"])
 
 
 def _why_these_devices(host: "Host") -> list[str]:

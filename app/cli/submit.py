@@ -22,7 +22,7 @@ from app.domain.environment import is_forwarded
 from app.domain.places import volume_of
 
 _FIELDS = """display_name pool replicas hosts priority weight preemptible time_limit max_retries stop_signal
-    grace_period requeue request_id image registry_user prepare"""
+    grace_period requeue request_id image registry_user prepare worker"""
 _ARRAY = "size parallelism min_successes min_success_ratio stop_at_threshold"
 
 
@@ -33,14 +33,44 @@ def add_commands(commands: Commands) -> None:
     _add_job_options(parser)
 
 
-def _add_job_options(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [OPTIONS] -- COMMAND [ARGUMENT ...]"
+def add_interactive_options(parser: argparse.ArgumentParser, usage: str) -> None:
+    """What is left out has its default."""
+    _add_job_options(others := argparse.ArgumentParser())
+    parser.set_defaults(**vars(others.parse_args([])))
+    parser.usage = f"%(prog)s {usage}"
+    _add_shared_options(parser)
+    parser.add_argument("--worker", type=int, metavar="N", help="of the node; 0 by default")
+    parser.add_argument("target", nargs="?", help=argparse.SUPPRESS)
+
+
+def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_changeable_options(parser)
-    add("-r", "--replicas", type=int, metavar="N", help="copies of the task, started together")
     add("--host", dest="hosts", action="append", metavar="HOST", help="run only on this host; repeatable")
-    add("--node", help="run on this node's devices, one task for each worker")
+    add("--node", help="run on this node's devices")
     add("--name", dest="display_name", metavar="NAME", help="shown in the queue")
+    add("-e", "--env", type=pair, action="append", default=[], metavar="NAME=VALUE", help="a variable; repeatable")
+    add("--secret", action="append", default=[], metavar="NAME", help="pass this variable of yours as a secret")
+    add("--clean-env", action="store_true", help="do not forward your environment")
+    add("-C", "--working-directory", metavar="DIR", help="the current folder by default")
+    add_project(parser)
+    add = parser.add_argument_group("code, data and containers").add_argument
+    add("--upload", action=argparse.BooleanOptionalAction, help="run in a copy of the folder; the default if remote")
+    add("--prepare", metavar="LINE", help="a shell line to run first, on every host")
+    for name, text in (("input", "an existing"), ("output", "a new or existing")):
+        about = f"{text} folder as CORRAL_{name.upper()}_NAME: a path, or VOLUME:PATH; repeatable"
+        add(f"--{name}", type=pair, action="append", default=[], metavar="NAME=PLACE", help=about)
+    add("--volume", action="append", default=[], metavar="NAME", help="as CORRAL_VOLUME_NAME; repeatable")
+    add("--image", help="run each task in a container of this image")
+    add("--registry-user", metavar="NAME", help="for the image; the password is read from CORRAL_REGISTRY_PASSWORD")
+
+
+def _add_job_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND [ARGUMENT ...]"
+    parser.set_defaults(worker=None)
+    _add_shared_options(parser)
+    add = parser.add_argument
+    add("-r", "--replicas", type=int, metavar="N", help="copies of the task, started together")
     add("--after", action="append", default=[], metavar="ID", help="start once this job has succeeded; repeatable")
     add("--after-end", action="append", default=[], metavar="ID", help="start once this job has ended in any way")
     add("-a", "--array", dest="size", type=int, metavar="N", help="run it N times, each with its CORRAL_ARRAY_INDEX")
@@ -54,33 +84,17 @@ def _add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--no-requeue", dest="requeue", action="store_false", default=None, help="do not run it again if it is lost")
     add("--stop-signal", metavar="SIGNAL", help="SIGTERM by default")
     add("--grace-period", type=duration, metavar="TIME", help="between the stop signal and SIGKILL; 30s by default")
-    add("-e", "--env", type=pair, action="append", default=[], metavar="NAME=VALUE", help="a variable; repeatable")
-    add("--secret", action="append", default=[], metavar="NAME", help="pass this variable of yours as a secret")
-    add("--clean-env", action="store_true", help="do not forward your environment")
-    add("-C", "--working-directory", metavar="DIR", help="the current folder by default")
     add("--request-id", metavar="ID", help="submitting again with the same id returns the first job")
     add("-f", "--file", help="a job in YAML or JSON, or a Batch AI job.json; - is standard input; options override it")
     add("--dry-run", action="store_true", help="check the job and print its launch plan, and submit nothing")
-    add = parser.add_argument_group("code, data and containers").add_argument
-    add("--upload", action=argparse.BooleanOptionalAction, help="run in a copy of the folder; the default if remote")
-    add("--prepare", metavar="LINE", help="a shell line to run first, on every host")
-    for name, text in (("input", "an existing"), ("output", "a new or existing")):
-        about = f"{text} folder as CORRAL_{name.upper()}_NAME: a path, or VOLUME:PATH; repeatable"
-        add(f"--{name}", type=pair, action="append", default=[], metavar="NAME=PLACE", help=about)
-    add("--volume", action="append", default=[], metavar="NAME", help="as CORRAL_VOLUME_NAME; repeatable")
-    add("--image", help="run each task in a container of this image")
-    add("--registry-user", metavar="NAME", help="for the image; the password is read from CORRAL_REGISTRY_PASSWORD")
-    add_project(parser)
     add_plugin_options(parser)
-    parser.add_argument(
-        "command", nargs=argparse.REMAINDER, help="a program and its arguments, or one quoted line for the shell"
-    )
+    add("command", nargs=argparse.REMAINDER, help="a program and its arguments, or one quoted line for the shell")
 
 
 def submit(options: Options) -> None:
     """Queue a job in the current folder and print its id."""
     client = Client()
-    job = _send(client, options, *_prepare(client, options))
+    job = send(client, options, *prepare(client, options))
     if options.json:
         print_json(job)
     elif options.dry_run:
@@ -94,13 +108,13 @@ def run(options: Options) -> int:
 
     Ctrl-C cancels the job. A hang-up only detaches from it."""
     client = Client()
-    job, request = None, _prepare(client, options)
+    job, request = None, prepare(client, options)
     if options.dry_run:
-        print_plan(_send(client, options, *request))
+        print_plan(send(client, options, *request))
         return 0
     try:
         with _interrupts_deferred():
-            job = _send(client, options, *request)
+            job = send(client, options, *request)
             printer = LogPrinter(client, job, {"follow": True, "firstAttempt": 1})
         waiting = job.get("waiting", {})
         if waiting.get("reason", "SCHEDULING") != "SCHEDULING":
@@ -137,17 +151,21 @@ def _interrupts_deferred() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _prepare(client: Client, options: Options) -> tuple[str, Json]:
+def prepare(client: Client, options: Options) -> tuple[str, Json]:
     """The project and the job, whose folder has been uploaded if need be."""
     body = _job_body(options)
     if options.node:
         body["node"] = find_node(client, options.project, options.pool, options.node)["name"]
     project = body["node"].split("/")[1] if options.node else options.project
-    choose_folder(client, options, project, body)
+    # A shell on a node starts in the worker's home.
+    if not (options.node and options.plugin == "shell") or options.working_directory or options.upload:
+        choose_folder(client, options, project, body)
+    else:
+        body.pop("inheritedEnv", None)
     return project, body
 
 
-def _send(client: Client, options: Options, project: str, body: Json) -> Json:
+def send(client: Client, options: Options, project: str, body: Json) -> Json:
     # With an id, a submission whose answer was lost can be sent again safely.
     if not options.dry_run:
         body.setdefault("requestId", str(uuid.uuid4()))

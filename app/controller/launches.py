@@ -51,14 +51,20 @@ class Launcher:
             peers = [f"{task.address}:{task.allocation.port}" for task in gang]
             shared |= {"CORRAL_PEERS": ",".join(peers), "CORRAL_WORLD_SIZE": str(len(peers))}
             by_rank = dict(enumerate(_tpu_variables(step.memory.inventory, gang)))
+        worker = step.run(first.gang)[0].spec.worker if node and first.job_id else None
+        if node and worker is not None:
+            workers = [task for task in step.memory.tasks_of(node.ref) if task.role is Role.WORKER]
+            by_rank = dict(enumerate(_tpu_variables(step.memory.inventory, workers)[worker:]))
         variables = [(task, by_rank.get(task.rank, {}) | shared) for task in starting]
         if owner.kind == "nodes":
             assert node is not None
-            account, launches = node.account, [self._script_launch(node, task, own) for task, own in variables]
+            account, launches = node.account, [self._script_launch(step, node, task, own) for task, own in variables]
         else:
             job = step.run(first.gang)[0]
             account, launches = job.account, self._job_launches(step, job, gang, variables)
         launches = [self._with_scratch(launch, task) for launch, task in zip(launches, starting, strict=True)]
+        if worker is not None:
+            launches = [dataclasses.replace(launch, rank=worker) for launch in launches]
         who = step.memory.accounts.get(account) or Account(account)
         if self.engine.separates_users and not (who.os_user or who.admin):
             raise FailedPrecondition(f"its account, {account}, has no osUser")
@@ -140,10 +146,10 @@ class Launcher:
             for task, own in starting
         ]
 
-    def _script_launch(self, node: Node, task: Task, shared: dict[str, str]) -> Launch:
+    def _script_launch(self, step: Step, node: Node, task: Task, shared: dict[str, str]) -> Launch:
         worker = task.role is Role.WORKER
         script, runtime = (
-            node.script("startup-script" if worker else "shutdown-script"),
+            step.memory.script(node, "startup-script" if worker else "shutdown-script"),
             self.settings.runtime(node.settings["runtimeVersion"]),
         )
         on_host = self.settings.pool(node.pool).images_on_host and not self.engine.runs_containers()

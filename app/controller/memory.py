@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
+from app.controller.emulation import Emulation, RecordedScript
 from app.controller.requests import job_gang, job_request, node_gang
 from app.domain.accounts import Account
 from app.domain.hosts import Drain, Host
 from app.domain.jobs import Element, Job
 from app.domain.names import Ref
+from app.domain.nodes import Node
 from app.domain.readings import Usage
 from app.domain.settings import Settings
 from app.domain.states import JobState
@@ -38,6 +40,8 @@ class Memory:
         self.samples = Charges()
         """Idle and outside time that has not been stored yet."""
         self.accounts: Mapping[str, Account] = {}
+        self.emulations: dict[str, Emulation] = {}
+        """By pool."""
         self.version = 0
         """Counts the controller's steps."""
         self.next_step: asyncio.Event | None = None
@@ -123,6 +127,14 @@ class Memory:
         if account:
             self._waiting[job] = account
             self.waiting_per_account[account] += 1
+
+    def script(self, node: Node, key: str) -> str:
+        """The one to run, if any."""
+        return node.script(key) if node.pool not in self.emulations or self.emulations[node.pool].run_scripts else ""
+
+    def record_start(self, node: Node) -> None:
+        if node.pool in self.emulations and (text := node.script("startup-script")):
+            self.emulations[node.pool].scripts.append(RecordedScript(node.name, text))
 
     def host(self, name: str) -> Host | None:
         use = self.cluster.hosts.get(name)

@@ -23,6 +23,7 @@ from app.store import disks, jobs, nodes, operations, runs, tasks
 def advance(step: Step, ref: Ref) -> None:
     step.memory.queue.discard(ref)
     step.memory.cluster.lendable.pop(ref.id, None)
+    step.memory.cluster.ready_nodes.pop(ref.id, None)
     if flow := _NodeFlow.load(step, ref):
         flow.advance()
         step.memory.revise(node_gang(flow.node))
@@ -42,6 +43,7 @@ def take(step: Step, node: Node, allocations: Sequence[Allocation], passed: Ref 
     lease = {"start_time": now, "stop_time": stop_time, "passed": passed and str(passed), "preempted": False}
     nodes.update(step.transaction, node, attempt=node.attempt + 1, **lease)
     step.add_tasks(node, node_gang(node), node.attempt, Role.WORKER, dict(enumerate(allocations)))
+    step.memory.record_start(node)
     _attach_disks(step, node)
 
 
@@ -97,6 +99,10 @@ class _NodeFlow:
         node, operation = self.node, self.operation
         if operation and operation.cancel_requested and operation.verb in (Verb.CREATE, Verb.START, Verb.MAINTAIN):
             self.undo(Code.CANCELLED, "CANCELLED", f"The {operation.verb} was cancelled and has been undone.")
+        if operation and self._is_delayed(operation):
+            return
+        if operation and operation.error_code is not None:
+            self.undo(Code(operation.error_code), operation.error_reason, operation.error_message)
         if node.state is NodeState.READY or node.state.coming_up:
             self._check_workers()
         if node.state.coming_up:
@@ -114,6 +120,13 @@ class _NodeFlow:
             operations.doom(self.transaction, self.operation, code, reason, message)
         state = NodeState.DELETING if self.node.state is NodeState.CREATING else NodeState.STOPPING
         nodes.move(self.transaction, self.node, state, reason, message)
+
+    def _is_delayed(self, operation: Operation) -> bool:
+        emulation = self.step.memory.emulations.get(self.node.pool)
+        due = operation.create_time + round(emulation.operation_delay * 1e6) if emulation else 0
+        if delayed := due > self.transaction.now and not operation.cancel_requested:
+            self.step.orders.alarms[self.node.ref] = due
+        return delayed
 
     def _check_workers(self) -> None:
         """Retires them all if one of them is lost or cannot stay where it is."""
@@ -162,8 +175,10 @@ class _NodeFlow:
             return
         if stop_time:
             self.step.orders.alarms[self.node.ref] = stop_time
-        if not self.guests:
-            self.step.memory.cluster.lendable[self.node.id] = tuple(worker.allocation for worker in self.workers)
+        cluster = self.step.memory.cluster
+        cluster.ready_nodes[self.node.id] = tuple(worker.allocation for worker in self.workers)
+        if all(cluster.gangs[guest.gang].request.demand.worker is not None for guest in self.guests):
+            cluster.lendable[self.node.id] = cluster.ready_nodes[self.node.id]
 
     def _go_down(self) -> None:
         node = self.node
@@ -195,7 +210,11 @@ class _NodeFlow:
 
     def _run_shutdown_scripts(self) -> None:
         running = {w.rank: w.allocation for w in self.workers if w.state is TaskState.RUNNING}
-        if not running or any(w.fault in LOSSES for w in self.workers) or not self.node.script("shutdown-script"):
+        if (
+            not running
+            or any(w.fault in LOSSES for w in self.workers)
+            or not self.step.memory.script(self.node, "shutdown-script")
+        ):
             return
         so_far = tasks.of_attempt(self.connection, self.node.ref, self.node.attempt)
         if not any(task.role is Role.SHUTDOWN for task in so_far):

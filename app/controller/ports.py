@@ -19,6 +19,8 @@ def avoiding_busy_ports(starts: Sequence[Start], cluster: Cluster, is_busy: Call
         return seat if ports == seat.ports else dataclasses.replace(seat, ports=ports)
 
     return [
-        start if start.request.demand.node_id else start._replace(allocations=tuple(map(moved, start.allocations)))
+        start
+        if start.request.demand.node_id and start.request.demand.worker is None
+        else start._replace(allocations=tuple(map(moved, start.allocations)))
         for start in starts
     ]

@@ -35,7 +35,7 @@ class RoleLauncher:
         if roles_of(plan) != job.spec.roles:
             raise FailedPrecondition("its plugin now plans other roles than it did; submit it again")
         seats = [self._seat(task, role.name, index, hosts) for task, (role, index) in zip(tasks, places, strict=True)]
-        gang, launches = gang_of(seats, self.vault.derived(f"gang {tasks[0].id}")), []
+        gang, launches = gang_of(seats, self.vault.gang_key(tasks[0].id)), []
         for launch in plain:
             seat = seats[launch.rank]
             with blaming(job.plugin.type):

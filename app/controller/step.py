@@ -99,7 +99,7 @@ class Step:
             address, boot_id = (host.address, host.boot_id) if host else ("", "")
             task = Task(0, job_id, node_id, owner.name, attempt, role, rank, allocation, address, boot_id, gang.index)
             if isinstance(owner, Node) and role is Role.WORKER:
-                task.has_process = bool(owner.script("startup-script"))
+                task.has_process = bool(self.memory.script(owner, "startup-script"))
             tasks.add(self.transaction, task)
             self.memory.add(task, gang)
             self.launch(task)

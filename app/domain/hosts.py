@@ -110,6 +110,8 @@ class Shape:
     ports: int = 0
     node_id: int | None = None
     """Borrow this node's allocations instead of taking new ones."""
+    worker: int | None = None
+    """Borrow only this worker's, alongside whatever else does."""
     immediate: bool = False
     """Refuse the request rather than let it wait."""
     joined: bool = False

@@ -110,6 +110,8 @@ class JobSpec:
     volumes: Sequence[str] = ()
     image: str = ""
     registry_user: str = ""
+    worker: int | None = None
+    """For interactive work on a node."""
     on_host: bool = False
     """It names an image, and runs without it."""
 
@@ -127,7 +129,7 @@ class JobSpec:
 
     def shapes(self, pool: str, node_id: int | None) -> Sequence[Shape]:
         if node_id is not None:
-            return [Shape(pool, node_id=node_id)]
+            return [Shape(pool, node_id=node_id, worker=self.worker, ports=self.worker is not None)]
         whole = Shape(
             pool,
             self.replicas,

@@ -17,6 +17,7 @@ from app.plugins import (
     container_array,
     dask,
     hive,
+    interactive,
     jax,
     mpi,
     presto,
@@ -32,6 +33,7 @@ from corral.plugins import BadSpec, Endpoint, LaunchPlan, Plugin, Request, Resou
 log = logging.getLogger(__name__)
 
 _PLANNING: Mapping[str, Plugin] = {
+    **interactive.PLANS,
     batchai.TYPE: batchai.plan,
     "dask": dask.plan,
     "databricks": spark.plan,

@@ -49,7 +49,7 @@ def run_runner(
     seat: Seat, python: str, name: str, settings: Mapping[str, Any], env: Mapping[str, str] | None = None
 ) -> Process:
     """Starts a module of `app.runners`. Its settings go in a file, since a command line is open to all."""
-    isolated = ["-I", "-u"] if name in ("wait", "mpi", "presto", "databricks") else []
+    isolated = ["-I", "-u"] if name in ("wait", "mpi", "shell", "presto", "databricks") else []
     command = [python, *isolated, f"{seat.scratch}/{RUNNER_FOLDER}", name]
     return Process(command, env or {}, {f"{RUNNER_FOLDER}/{name}.json": json.dumps(settings)})
 

@@ -60,6 +60,8 @@ class Cluster:
         self.stopping: dict[Ref, int] = {}
         self.lendable: dict[int, tuple[Allocation, ...]] = {}
         """The allocations of each node that is ready for a job, by node id."""
+        self.ready_nodes: dict[int, tuple[Allocation, ...]] = {}
+        """The same, also while a job has them."""
         self.taken_ports: set[int] = set()
         self.drains: Mapping[str, Drain] = {}
         self.quotas = Quotas()
@@ -113,6 +115,9 @@ class Cluster:
             self._count(before, -1)
         self.gangs[key], self.seats[key] = gang, {**held, **seats}
         self._count(gang, 1)
+        if gang.request.demand.worker is not None:
+            self.taken_ports.update(port for each in seats.values() for port in each.ports)
+            return
         if gang.request.demand.node_id is not None:
             self.lendable.pop(gang.request.demand.node_id, None)
             return
@@ -131,8 +136,9 @@ class Cluster:
         if not rest:
             del self.gangs[key], self.seats[key]
             self._count(gang, -1)
-        if gang.request.demand.node_id is None:
+        if gang.request.demand.node_id is None or gang.request.demand.worker is not None:
             self.taken_ports.difference_update(allocation.ports)
+        if gang.request.demand.node_id is None:
             if use := self.hosts.get(allocation.host):
                 self._put(use.releasing(key, allocation))
             _meter(self.pools[gang.pool], gang, -len(allocation.device_ids), max(now, gang.start_time))

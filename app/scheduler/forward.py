@@ -64,5 +64,5 @@ class Forward:
         seats = self.cluster.seats[key]
         for seat in seats:
             self.cluster.release(key, seat, self.now)
-        if gang.request.demand.node_id is not None:
+        if gang.request.demand.node_id is not None and gang.request.demand.worker is None:
             self.cluster.lendable[gang.request.demand.node_id] = tuple(seats.values())

@@ -111,6 +111,9 @@ class Outlook:
     def place(self) -> Allocations | None:
         """Where it can start now, on what is kept for nobody if that is enough."""
         demand = self.request.demand
+        if demand.node_id is not None and demand.worker is not None:
+            workers = self.cluster.ready_nodes.get(demand.node_id)
+            return self.with_ports((workers[demand.worker],)) if workers else None
         if demand.node_id is not None:
             lent = self.cluster.lendable.get(demand.node_id)
             return lent if all(self.is_open(each.host) for each in lent or ()) else None

@@ -16,12 +16,13 @@ DAY: Micros = 86400 * 10**6
 class Demand:
     """Parts that all start together. Equal demands are one object, which makes them quick to look up."""
 
-    __slots__ = ("__weakref__", "immediate", "node_id", "parts", "pool", "slots", "tasks")
+    __slots__ = ("__weakref__", "immediate", "node_id", "parts", "pool", "slots", "tasks", "worker")
     _all: ClassVar["weakref.WeakValueDictionary[tuple[Shape, ...], Demand]"] = weakref.WeakValueDictionary()
 
     def __init__(self, parts: tuple[Shape, ...]) -> None:
         self.parts = parts
         self.pool, self.node_id, self.immediate = parts[0].pool, parts[0].node_id, parts[0].immediate
+        self.worker = parts[0].worker
         self.slots = 0 if self.node_id else sum(part.replicas * part.slots for part in parts)
         self.tasks = sum(part.replicas for part in parts)
 

@@ -33,6 +33,11 @@ from app.vault import Vault
 T = TypeVar("T")
 _FOLDER_TOKEN = "data-folder"
 _MOST_TOKENS = 100
+_DASHBOARD = "dashboard"
+_MOST_SESSIONS = 10
+_CODE_LIFE, _SESSION = 300 * 10**6, 86400 * 10**6
+_UNUSED = "sign-in:"
+"""Before a code's hash, so that no bearer token matches it."""
 
 
 def _digest(token: str) -> str:
@@ -166,6 +171,45 @@ class AccountService:
             return token
 
         return await self._write(caller.account, create), secret
+
+    async def create_sign_in_code(self, caller: Caller) -> tuple[str, Micros]:
+        """One that can be traded, once and soon, for a token that lasts a day."""
+        authorize(caller)
+        code = new_token()
+
+        def create(transaction: Transaction) -> Micros:
+            own = [each for each in accounts.every_token(transaction.connection) if each.account == caller.account]
+            sessions = [each for each in own if each.description == _DASHBOARD]
+            for old in sessions[:-_MOST_SESSIONS] + [
+                each for each in sessions if (each.expire_time or 0) < transaction.now
+            ]:
+                accounts.remove_token(transaction, old.account, old.name)
+            end = min(transaction.now + _SESSION, caller.expire_time or 2**63)
+            token = Token(
+                _UNUSED + _digest(code), caller.account, secrets.token_hex(6), _DASHBOARD, transaction.now, end
+            )
+            accounts.add_token(transaction, token)
+            return min(transaction.now + _CODE_LIFE, end)
+
+        return code, await self._database.write(caller.account, create)
+
+    async def sign_in(self, code: str) -> tuple[Token, str]:
+        secret, wanted = new_token(), _UNUSED + _digest(code)
+        refusal = Unauthenticated("The link has been used, or has expired; run `corral dashboard` again.")
+
+        def trade(transaction: Transaction) -> Token:
+            found = next((each for each in accounts.every_token(transaction.connection) if each.hash == wanted), None)
+            if found is None or found.create_time + _CODE_LIFE < transaction.now:
+                raise refusal
+            transaction.actor = found.account
+            accounts.remove_token(transaction, found.account, found.name)
+            accounts.add_token(transaction, token := dataclasses.replace(found, hash=_digest(secret)))
+            return token
+
+        # A stranger's guess costs no write.
+        if not await self._database.read(partial(accounts.has_token, token_hash=wanted)):
+            raise refusal
+        return await self._write(ADMIN, trade), secret
 
     async def revoke_token(self, caller: Caller, name: str, token_name: str) -> None:
         name = _authorize_own(caller, name)

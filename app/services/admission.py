@@ -28,7 +28,7 @@ from app.domain.settings import Settings
 from app.domain.states import JobState, NodeState
 from app.domain.units import Micros, format_duration
 from app.engines.interface import Engine
-from app.plugins import waitable
+from app.plugins import interactive, waitable
 from app.plugins.messages import Expansion
 from app.plugins.registry import Plugins, roles_of
 from app.scheduler.requests import Demand
@@ -82,8 +82,11 @@ class Admission:
         if node:
             authorize_owner(caller, project, node.account)
             spec, pool = _fit_to_node(spec, pool, node, self._settings), node.pool
+            if plugin and plugin.type in interactive.PLANS:
+                spec = dataclasses.replace(spec, replicas=1, worker=spec.worker or 0)
         else:
             pool = self.checked_pool(pool, spec)
+        _check_worker(spec, node, plugin)
         expansion = _NO_PLUGIN
         if plugin:
             spec = dataclasses.replace(spec, nonce=uuid.uuid4().hex, host_slots=self._host_slots(pool))
@@ -94,7 +97,7 @@ class Admission:
             given = dataclasses.replace(
                 given, priority=given.priority or plan.priority, labels={**plan.labels, **given.labels}
             )
-            if node:
+            if node and spec.worker is None:
                 _check_roles_on_node(roles_of(plan), node)
         spec = with_volumes(_expanded(spec, expansion), project, self._settings)
         if spec.images and not self._engine.runs_containers():
@@ -104,6 +107,8 @@ class Admission:
             spec = dataclasses.replace(spec, time_limit=expansion.plan.fallback_time_limit)
         self.check_priority(caller, given.priority, pool)
         array = self._array(given, expansion)
+        if array and plugin and plugin.type in interactive.PLANS:
+            raise InvalidArgument("cannot be given with interactive work", field="array")
         others = _find_dependencies(connection, caller, spec, expansion)
         job = Job(
             project=project,
@@ -290,6 +295,13 @@ def _fit_to_node(spec: JobSpec, pool: str, node: Node, settings: Settings) -> Jo
     runtime = settings.runtime(node.settings["runtimeVersion"])
     image = spec.image or (runtime.image if runtime else "")
     return dataclasses.replace(spec, replicas=node.workers, slots=node.slots, slots_given=True, image=image)
+
+
+def _check_worker(spec: JobSpec, node: Node | None, plugin: PluginSpec | None) -> None:
+    if spec.worker is not None and not (node and plugin and plugin.type in interactive.PLANS):
+        raise InvalidArgument("is for a shell, a notebook or a TensorBoard on a node", field="worker")
+    if node and (spec.worker or 0) >= node.workers:
+        raise InvalidArgument(f"should be below {node.workers}, the node's number of workers", field="worker")
 
 
 def _check_roles_on_node(roles: Sequence[RoleSpec], node: Node) -> None:

@@ -32,6 +32,9 @@ class EventService:
             return await read()
         return await self._watches.until(caller, ANY_COMMIT, read, lambda page: bool(page.items), timeout)
 
+    async def last_id(self) -> int:
+        return await self._database.read(events.last_id)
+
     def _visible(self, caller: Caller) -> Condition:
         if caller.admin:
             return EVERYTHING

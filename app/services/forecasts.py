@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections import ChainMap
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from app.controller.memory import Memory
 from app.domain.names import Ref
 from app.domain.units import Micros
 from app.scheduler.forward import Forward
+from app.scheduler.plan import Start
 from app.scheduler.requests import FOREVER
 from app.store.database import Database
 
@@ -19,6 +20,7 @@ _STARTS_IN_A_PASS = 16
 _CHEAP = 0.05
 _REST_FACTOR = 4
 _SHELF_LIFE = 30.0
+_MOST_PLANNED = 500
 
 
 class _Forecast:
@@ -27,6 +29,7 @@ class _Forecast:
         self.began = time.monotonic()
         self.cost = 0.0
         self.starts: dict[Ref, Micros] = {}
+        self.planned: list[tuple[Micros, Start]] = []
         self.done = False
         self.progress = asyncio.Event()
 
@@ -41,16 +44,26 @@ class Forecaster:
 
     async def estimates(self, refs: Collection[Ref], patience: float) -> dict[Ref, Micros]:
         """Those that time limits allow, and that the forecast reaches while the caller can wait."""
-        if not any(gang.end_time < FOREVER or gang.stopping for gang in self._memory.cluster.gangs.values()):
+        if (forecast := await self._far_enough(lambda made: all(ref in made.starts for ref in refs), patience)) is None:
             return {}
+        known, now = ChainMap(forecast.starts, {} if forecast.done else self._earlier), time.time_ns() // 1000
+        return {ref: max(now, known[ref]) for ref in refs if ref in known}
+
+    async def planned(self, patience: float) -> list[tuple[Micros, Start]]:
+        """The first few starts to come, each with its time."""
+        forecast = await self._far_enough(lambda made: len(made.planned) >= _MOST_PLANNED, patience)
+        return forecast.planned if forecast else []
+
+    async def _far_enough(self, suffices: Callable[[_Forecast], bool], patience: float) -> _Forecast | None:
+        if not any(gang.end_time < FOREVER or gang.stopping for gang in self._memory.cluster.gangs.values()):
+            return None
         forecast = self._current()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                while not (forecast.done or all(ref in forecast.starts for ref in refs)):
+                while not (forecast.done or suffices(forecast)):
                     forecast.progress.clear()
                     await forecast.progress.wait()
-        known, now = ChainMap(forecast.starts, {} if forecast.done else self._earlier), time.time_ns() // 1000
-        return {ref: max(now, known[ref]) for ref in refs if ref in known}
+        return forecast
 
     def _current(self) -> _Forecast:
         """A forecast that is slow to make is used for a while after it has gone out of date."""
@@ -78,6 +91,8 @@ class Forecaster:
                 plan = forward.advance(moment, _STARTS_IN_A_PASS)
                 for start in plan.starts:
                     forecast.starts.setdefault(start.request.ref, forward.now)
+                    if len(forecast.planned) < _MOST_PLANNED:
+                        forecast.planned.append((forward.now, start))
                 moment = forward.now if plan.cut_short or plan.preemptions else forward.next_end
                 if (spent := time.monotonic() - resumed) > _SLICE:
                     forecast.cost += spent

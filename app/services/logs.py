@@ -40,6 +40,8 @@ class LogRequest:
     stream: Stream | None = None
     offset: int | None = None
     offsets: Mapping[Source, int] = field(default_factory=dict)
+    tail: int | None = None
+    """Begin each stream this many bytes before its end, unless `offsets` has it."""
     follow: bool = False
 
 
@@ -135,7 +137,7 @@ class LogService:
         self, caller: Caller, owner: Ref, look: _Look, request: LogRequest, label: _Label
     ) -> AsyncGenerator[LogChunk, None]:
         streams: Sequence[Stream] = [request.stream or "stdout"] if request.stream or request.offset else STREAMS
-        offsets, after, still_open = dict(request.offsets), 0, set[int]()
+        offsets, after, still_open, is_first = dict(request.offsets), 0, set[int](), True
         with self._watches.watch(caller, owner, OutputWritten(owner)) as changed:
             yield LogChunk(0, "", "stdout", 0, b"")
             while True:
@@ -144,12 +146,16 @@ class LogService:
                 found, passed_over, more = await self._database.read(lambda each: look(each, after, still_open))  # noqa: B023
                 for task, stream in itertools.product((each for each in found if each.id not in passed_over), streams):
                     source = (task.attempt, label(task), stream)
+                    if request.tail is not None and is_first and source not in offsets:
+                        end = await self._engine.read_log(task.owner, task.id, stream, 2**62, 0)
+                        offsets[source] = max(0, end.size - request.tail)
                     async for read in self._read(task, stream, offsets.get(source, request.offset or 0)):
                         offsets[source] = read.offset + len(read.data)
                         yield LogChunk(*source, read.offset, read.data)
                     if task.state.ended:
                         offsets.pop(source, None)
                 unread = len(found) - len(still_open) >= _TASKS_AT_ONCE
+                is_first &= unread
                 after = max([after, *(task.id for task in found)])
                 still_open = {task.id for task in found if not task.state.ended}
                 if unread:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from app.controller.memory import Memory
 from app.domain.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, quoted
 from app.domain.names import ANY, NodeName, Ref, check_resource_id, check_scope
 from app.domain.nodes import Node, NodeSettings, NodeView, Operation, QueuedResource, Verb
@@ -59,7 +60,10 @@ def worker_rank(node: Node, worker_id: str, field: str) -> int:
 
 
 class NodeService:
-    def __init__(self, database: Database, fleet: FleetService, settings: Settings, engine: Engine) -> None:
+    def __init__(
+        self, database: Database, fleet: FleetService, settings: Settings, engine: Engine, memory: Memory
+    ) -> None:
+        self._memory = memory
         self._engine = engine
         self._database = database
         self._fleet = fleet
@@ -91,9 +95,8 @@ class NodeService:
         def create(transaction: Transaction) -> Operation:
             if first := repeated(transaction, name.project, call.request_id, Verb.CREATE, call.name.node and str(name)):
                 return first
-            return _begin(
-                transaction, call, Verb.CREATE, self.add(transaction, call.caller, name, call.api_version, given)
-            )
+            node = self.add(transaction, call.caller, name, call.api_version, given)
+            return self._doomed_if_asked(transaction, _begin(transaction, call, Verb.CREATE, node))
 
         return await self._database.write(call.caller.account, create)
 
@@ -187,9 +190,21 @@ class NodeService:
             node = require_node(transaction.connection, call.name)
             authorize_owner(call.caller, node.project, node.account)
             check_idle(transaction.connection, node.ref)
-            return change(transaction, node)
+            emulation = self._memory.emulations.get(node.pool)
+            if verb is Verb.START or not (emulation and emulation.failure and emulation.failure.verb in (None, verb)):
+                return self._doomed_if_asked(transaction, change(transaction, node))
+            # Only coming up can be undone, so any other operation that is to fail does nothing.
+            failed = self._doomed_if_asked(transaction, _begin(transaction, call, verb, node))
+            operations.finish(transaction, failed, None)
+            return failed
 
         return await self._database.write(call.caller.account, apply)
+
+    def _doomed_if_asked(self, transaction: Transaction, operation: Operation) -> Operation:
+        emulation = self._memory.emulations.get(operation.pool)
+        if failure := emulation and emulation.take_failure(operation.verb):
+            operations.doom(transaction, operation, failure.code, "SIMULATED", failure.message)
+        return operation
 
 
 def check_idle(connection: Connection, subject: Ref) -> None:

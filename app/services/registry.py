@@ -9,6 +9,8 @@ from app.plugins.registry import Plugins
 from app.services.accounts import AccountService
 from app.services.admission import Admission
 from app.services.disks import DiskService
+from app.services.doors import DoorService
+from app.services.emulator import EmulatorService
 from app.services.events import EventService
 from app.services.files import FileService
 from app.services.fleet import FleetService
@@ -22,6 +24,7 @@ from app.services.nodes import NodeService
 from app.services.operations import OperationService
 from app.services.queue import QueueService
 from app.services.queued_resources import QueuedResourceService
+from app.services.timeline import TimelineService
 from app.services.uploads import UploadService
 from app.services.usage import UsageService
 from app.services.watches import Watches
@@ -56,7 +59,9 @@ class Services:
         self.hosts = HostService(database, memory, engine, telemetry, settings)
         self.uploads = UploadService(database, self.watches, folder, settings.limits)
         self.files = FileService(database, engine, memory, self.watches, vault, settings)
-        viewer = JobViewer(memory, telemetry, Forecaster(memory, database))
+        self.doors = DoorService(database, self.watches, vault)
+        self.timeline = TimelineService(memory, forecaster := Forecaster(memory, database), settings)
+        viewer = JobViewer(memory, telemetry, forecaster)
         self.jobs = JobService(
             database,
             memory,
@@ -66,9 +71,12 @@ class Services:
             Admission(memory, settings, plugins, engine, self.uploads),
             settings,
         )
-        self.nodes = NodeService(database, self.fleet, settings, engine)
+        self.nodes = NodeService(database, self.fleet, settings, engine, memory)
         self.queue = QueueService(database, memory, self.jobs.editor)
         self.queued_resources = QueuedResourceService(database, memory, self.nodes)
+        self.emulator = EmulatorService(
+            database, memory, self.fleet, self.hosts, self.jobs, self.nodes, self.queued_resources
+        )
         self.operations = OperationService(database, self.watches)
         self.guests = GuestService(database, settings.limits)
         self.logs = LogService(database, engine, self.watches)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.units import Micros
@@ -18,6 +18,7 @@ FIELDS: Fields = {
     "type": FieldType.TEXT,
     "reason": FieldType.TEXT,
 }
+_LAST_ID = select(func.max(events.c.id))
 _LISTING = Listing(dict(events.c.items()), newest_first=False)
 
 
@@ -36,3 +37,7 @@ def page(connection: Connection, after: int, query: ListQuery) -> Page[Event]:
     statement = select(*(events.c[name] for name in field_names(Event))).where(events.c.id > after)
     rows = _LISTING.page(connection, statement, query)
     return Page([Event(**named_values(row, Event)) for row in rows.items], rows.resume)
+
+
+def last_id(connection: Connection) -> int:
+    return connection.execute(_LAST_ID).scalar() or 0

@@ -116,3 +116,9 @@ def finish(transaction: Transaction, operation: Operation, subject: NodeView | Q
     transaction.change_state(operations, operation, OperationState.DONE, end_time=transaction.now, result=result)
     reason = operation.error_reason or "SUCCEEDED"
     transaction.record(operation.ref, operation.name, "OPERATION_DONE", reason, operation.error_message)
+
+
+def remove_in_pool(transaction: Transaction, pool: str) -> None:
+    transaction.connection.execute(
+        operations.delete().where(operations.c.pool == pool, operations.c.end_time.is_not(None))
+    )

@@ -9,21 +9,24 @@ PEOPLE = ("outsider", "viewer", "member", "owner", "admin")
 ALLOWED = {
     "open": (*PEOPLE, "task"),
     "signed": (),
+    "coded": (),
     "task": ("task",),
     "anyone": PEOPLE,
     "viewers": PEOPLE[1:],
     "members": PEOPLE[2:],
     "owner": PEOPLE[3:],
+    "owner alone": PEOPLE[3:4],
     "admin": PEOPLE[4:],
 }
 # By operation id, less the suffix of an API's version. Paths name the owner's account and work.
 ROWS = {
     "open": "checkHealth checkReadiness getInfo",
     "signed": "followLink getParcel",
+    "coded": "signIn",
     "task": "getOwnTask setProgress setAttribute getAttribute deleteAttribute",
     "anyone": """listHosts getHost getHostStats getHostHistory listPools getPool getOwnAccount listAccounts listProjects
         getUsage listEvents getMetrics getJobs getJobsV2 getJobQueueStats getMaster getMe getResourcePools getAgents
-        getTasks listAllJobs listAllClusters""",
+        getTimeline createSignInLink getTasks listAllJobs listAllClusters""",
     "viewers": """listJobs getJob waitJob listTasks getJobLogs streamJobLogs getNodeLogs listDisks getProject listNodes
         getNode getGuestAttributes listOperations getOperation waitOperation listQueuedResources getQueuedResource
         listLocations getLocation listAcceleratorTypes getAcceleratorType listRuntimeVersions getRuntimeVersion
@@ -32,8 +35,9 @@ ROWS = {
     "owner": """updateJob cancelJob retryJob deleteJob updateNode stopNode startNode deleteNode simulateMaintenanceEvent
         cancelOperation deleteOperation deleteQueuedResource resetQueuedResource deleteDisk updateJobQueue getAccount
         listTokens createToken revokeToken terminateJob""",
+    "owner alone": "openJob",
     "admin": """drainHost resumeHost simulateFault pausePool resumePool createAccount updateAccount updateProject
-        disableAgent enableAgent""",
+        disableAgent enableAgent getSimulation updateSimulation resetSimulation simulatePreemption""",
 }
 RULES = {name: rule for rule, names in ROWS.items() for name in names.split()}
 NODE = {"acceleratorType": "v4-8", "runtimeVersion": "host"}
@@ -61,6 +65,8 @@ def test_every_route_needs_a_valid_token(api):
         for name, method, path in routes():
             if RULES[name] == "open":
                 api.get(path, headers={"Authorization": header})
+            elif RULES[name] == "coded":
+                api.refused("UNAUTHENTICATED", method, path, {"code": header[7:]}, headers={"Authorization": header})
             elif RULES[name] == "signed":
                 api.refused("PERMISSION_DENIED", method, path, headers={"Authorization": header})
             else:
@@ -111,9 +117,10 @@ def test_every_route_with_every_role(make_server, new_database_url):
         (role in ALLOWED[RULES[name]], role, name, method, path)
         for name, method, path in routes(**values)
         for role in clients
+        if RULES[name] != "coded"
     ]
     # The refused ones first, while everything is still there to be refused.
-    for allowed, role, name, method, path in sorted(calls, key=lambda call: call[0]):
+    for allowed, role, name, method, path in sorted(calls, key=lambda call: (call[0], call[2] == "resetSimulation")):
         status = clients[role].send(method, path, bodies.get(name)).status_code
         unseen = (role, name) == ("outsider", "updateJobQueue")
         assert status in ((200, 204, 400, 404, 409) if allowed else (404,) if unseen else (403,)), (role, method, path)

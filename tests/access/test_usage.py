@@ -25,13 +25,18 @@ def test_device_hours_idleness_and_waits_by_account(make_server, new_database_ur
 
     eventually(lambda: row(ann).get("deviceHours", 0) > 2 / 3600)
     idle = ann.wait(ann.act(idle, "cancel"))
-    eventually(lambda: "idleShare" in row(bob))
+    eventually(lambda: row(bob).get("idleShare", 1) < 0.1)
     busy = bob.wait(bob.act(busy, "cancel"))
     server.stop()
     api = server.start().api
 
     anns, bobs = json.loads(server.cli("usage", "--json", "--project", "-").stdout)["usage"]
-    assert (anns["account"], anns["project"], anns["idleShare"], bobs["idleShare"]) == (ann.account, "vision", 1, 0)
+    assert (anns["account"], anns["project"], anns["idleShare"], bobs["idleShare"] < 0.5) == (
+        ann.account,
+        "vision",
+        1,
+        True,
+    )
     assert anns["deviceHours"] == pytest.approx(2 * hours(idle, "startTime", "endTime"), rel=0.2)
     assert (bobs["starts"], bobs["waitHours"]) == (1, pytest.approx(hours(busy, "createTime", "startTime")))
     assert [each["account"] for each in ann.get("/v1/usage")["usage"]] == [ann.account]

@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from tests.harness.lab import EXAMPLES
 from tests.harness.nomad import Cluster
 from tests.harness.server import Server
+from tests.harness.terminal import Terminal
 from tests.harness.tools import tool
 from tests.harness.waiting import eventually
 
@@ -152,3 +154,37 @@ def test_frameworks_across_hosts(server, api, plugin, custom, environment, examp
     options = ["--upload", "-n", 4, "--plugin", plugin, "--custom", json.dumps(custom)]
     assert sign in server.cli("run", *options, tool(environment, "python"), example, cwd=EXAMPLES).stdout
     assert len({task["host"] for task in api.tasks(api.get(api.jobs)["jobs"][0])}) == 2
+
+
+def test_a_shell_is_a_terminal_that_outlasts_its_connection(server, api):
+    terminal = Terminal(server, "shell", "-n", 2, cwd=EXAMPLES)
+    terminal.answers("stty size; kept=yes", "30 100")
+    terminal.type("kept=yes; echo sleep''ing; sleep 600\n")
+    terminal.shows("sleeping")
+    terminal.type("\x03")
+    terminal.shows("^C")
+    terminal.resize(40, 120)
+    terminal.answers('until [ "$(stty size)" = "40 120" ]; do sleep 0.02; done; echo $TPU_VISIBLE_CHIPS', "0,1")
+    terminal.drop()
+    (job,) = api.get(api.jobs)["jobs"]
+    assert (job["type"], job["state"], len(api.holders())) == ("SHELL", "RUNNING", 2)
+    again = Terminal(server, "connect", job["id"])
+    again.shows("<0,1>")
+    again.answers("echo $kept", "yes")
+    again.type("exit 3\n")
+    assert (again.finish(), api.holders()) == (3, {})
+
+
+def test_shells_run_inside_a_node_alongside_its_job(server, api):
+    node = api.create_node("dev", "v4-16", "tpus", {"startup": "echo $TPU_WORKER_ID > ~/mine"})
+    api.until_script(node)
+    first = Terminal(server, "shell", "dev")
+    first.answers("cat mine", "0")
+    api.until(api.submit("sleep 600", node=node["name"]), "RUNNING")
+    second = Terminal(server, "shell", "dev", "--worker", 1)
+    second.answers("echo $(cat mine) $TPU_WORKER_ID $TPU_VISIBLE_CHIPS", "1 1 0,1,2,3")
+    assert server.cli("shell", "dev", "--", "cat", "mine", stdin=subprocess.DEVNULL).stdout.strip() == "0"
+    api.change(node, "stop")
+    for terminal in (first, second):
+        terminal.shows("Its node, dev, was stopped")
+        assert terminal.finish() == 129

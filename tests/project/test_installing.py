@@ -1,12 +1,13 @@
 """Each way of installing runs the main job, from a folder other than the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.harness.server import ROOT
+from tests.harness.server import ROOT, clean_environment
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -32,20 +33,40 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-@pytest.mark.parametrize("way", ["scripts/serve", "wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_main_job(way, clone, tmp_path, make_server):
     shutil.copytree(clone / "examples", tmp_path / "examples")
-    programs = clone / ".venv/bin" if way == "scripts/serve" else tmp_path / "venv/bin"
-    command = [clone / way] if way == "scripts/serve" else [programs / "corral", "serve"]
-    if way != "scripts/serve":
-        if way == "wheel":
-            run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", clone)
-        run(sys.executable, "-m", "venv", programs.parent)
-        package = next(tmp_path.glob("dist/*.whl")) if way == "wheel" else f"git+file://{clone}"
-        run(programs / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)
-        shutil.rmtree(clone)
+    programs = tmp_path / "venv/bin"
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", clone)
+    run(sys.executable, "-m", "venv", programs.parent)
+    package = next(tmp_path.glob("dist/*.whl")) if way == "wheel" else f"git+file://{clone}"
+    run(programs / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package)
+    shutil.rmtree(clone)
 
-    server = make_server("4xv4-8", command=command).start(timeout=600)
+    server = make_server("4xv4-8", command=[programs / "corral", "serve"]).start(timeout=600)
+    assert "<title>Corral" in server.api.get("/")
     env = server.client_environment(PATH=f"{programs}:/usr/bin:/bin")
     session = "corral node create dev --type v4-32 && corral run --node dev -- python examples/train.py --epochs 2"
     assert subprocess.check_output(session, shell=True, cwd=tmp_path, env=env, text=True).count("epoch  2") == 4
+
+
+def test_the_readmes_and_the_quick_starts_commands(clone, tmp_path):
+    for page, signs in (
+        ("README.md", ["epoch", "/#/sign-in/"]),
+        ("docs/quickstart.md", ["[3] worker 3", "should start", "model-0.json"]),
+    ):
+        serve, *rest = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+        env = clean_environment(XDG_STATE_HOME=tmp_path / page, XDG_CONFIG_HOME=tmp_path, CORRAL_PORT=0, BROWSER="true")
+        with subprocess.Popen(["sh", "-c", f"exec {serve}"], cwd=clone, env=env, stdout=subprocess.PIPE) as server:
+            try:
+                assert b"Corral is serving" in server.stdout.readline()
+                done = subprocess.run(
+                    ["bash", "-ec", "".join(rest)], cwd=clone, env=env, capture_output=True, text=True
+                )
+            finally:
+                subprocess.run([clone / ".venv/bin/corral", "cancel", "--mine"], env=env, capture_output=True)
+                server.terminate()
+        assert (done.returncode, [sign for sign in signs if sign not in done.stdout]) == (0, []), (
+            done.stdout + done.stderr
+        )

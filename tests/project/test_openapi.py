@@ -1,5 +1,7 @@
 import re
 
+import jsonschema
+
 from app.api.application import Application
 from tests.harness.api import DOCUMENT
 
@@ -13,3 +15,12 @@ def test_operation_ids_are_readable_and_unique():
     assert len(ids) == len(set(ids))
     assert [each for each in ids if not re.fullmatch(r"[a-z]+([A-Z][a-z0-9]+){1,4}", each)] == []
     assert {"submitJob", "createNode", "createNodeAlpha"} <= set(ids)
+
+
+def test_every_operation_has_a_summary_an_error_schema_and_examples_that_fit():
+    for operation in (each for path in DOCUMENT["paths"].values() for each in path.values()):
+        assert operation["summary"]
+        assert "Error" in operation["responses"]["default"]["content"]["application/json"]["schema"]["$ref"]
+        for part in (operation.get("requestBody", {}), operation["responses"]["200"]):
+            for media in part.get("content", {}).values():
+                jsonschema.validate(media["example"], {**media["schema"], "components": DOCUMENT["components"]})

@@ -27,7 +27,9 @@ from corral import __version__
 from corral.devices import DeviceGroup
 
 router = determined_router()
-open_router = APIRouter(tags=["Health"], generate_unique_id_function=lambda route: "getInfoDetermined")
+open_router = APIRouter(
+    tags=["Health"], responses=router.responses, generate_unique_id_function=lambda route: "getInfoDetermined"
+)
 
 # `det` insists on these, which describe clouds and containers that Corral does not have.
 _BLANK_TEXTS = """description clusterName location imageId instanceType masterUrl masterCertName startupScript

@@ -28,6 +28,11 @@ class Listed(Message):
     """Absent on the last page."""
 
 
+class Followed(Listed):
+    last_event_id: str
+    """Events after it tell of every change since this list."""
+
+
 @dataclass(frozen=True)
 class ListRequest:
     size: int
@@ -45,8 +50,12 @@ class ListRequest:
             self._resume() if self.token else None,
         )
 
-    def reply(self, key: str, page: Page[Item], render: Callable[[Item], Json]) -> Response:
+    def reply(
+        self, key: str, page: Page[Item], render: Callable[[Item], Json], last_event: int | None = None
+    ) -> Response:
         message: Json = {key: [render(item) for item in page.items]}
+        if last_event is not None:
+            message["lastEventId"] = str(last_event)
         if page.resume is not None:
             message["nextPageToken"] = self.token_for(page.resume)
         return reply(message)

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers, QueryParams
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 
 from app.api.google.bodies import parse_json, read_body
 from app.api.google.concealing import concealing
@@ -58,12 +58,15 @@ class ApiRoute(APIRoute):
         parameters = dict(_query_parameters(self.dependant))
         takes_json, for_tasks = self.body_field is not None, self.path.startswith("/v1/self")
 
+        needs_token = (self.openapi_extra or {}).get("security") != []
+
         async def prepare_and_handle(request: Request) -> Response:
             call = Call(request.scope, request.receive)
             call.services = cast(Services, request.app.state.services)
-            call.caller = await call.services.accounts.authenticate(_bearer_token(call))
-            if not for_tasks:
-                authorize(call.caller)
+            if needs_token:
+                call.caller = await call.services.accounts.authenticate(bearer_token(call))
+                if not for_tasks:
+                    authorize(call.caller)
             for name, value in call.path_params.items():
                 _check_parameter(name, value)
             call._query_params = _read_query(call.scope["query_string"], parameters)
@@ -72,13 +75,15 @@ class ApiRoute(APIRoute):
                 message = parse_json(await read_body(call, limits.body_size, "limits.body_size"), limits.body_nesting)
                 # FastAPI takes the body from these, whatever type the client declared.
                 call._body, call._json, call._headers = b"{}", message, _JSON_HEADERS
-            return await (handle(call) if call.caller.admin else concealing(call.caller, handle(call)))
+            return await (
+                handle(call) if not needs_token or call.caller.admin else concealing(call.caller, handle(call))
+            )
 
         return prepare_and_handle
 
 
 def api_router(prefix: str, tag: str, id_suffix: str = "", error: type[Message] = ErrorReply) -> APIRouter:
-    """Every route of such a router needs a token. Its operation id is its function's name."""
+    """Its routes need a token, unless their `security` is empty. Its operation id is its function's name."""
     return APIRouter(
         prefix=prefix,
         tags=[tag],
@@ -88,7 +93,7 @@ def api_router(prefix: str, tag: str, id_suffix: str = "", error: type[Message] 
     )
 
 
-def _bearer_token(request: Request) -> str:
+def bearer_token(request: HTTPConnection) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated(

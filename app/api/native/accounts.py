@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 from pydantic import Field, StrictBool, StringConstraints
 
+from app.api.google.links import own_url
 from app.api.google.masks import MaskRules
 from app.api.google.paging import Listed, Paged
 from app.api.google.routing import Call, api_router
@@ -52,6 +53,15 @@ class Token(Message):
     description: str
     create_time: Time
     expire_time: Time | None = None
+
+
+class SignInLink(Message):
+    url: str
+    expire_time: Time
+
+
+class SignInRequest(Message):
+    code: str
 
 
 class ListTokensResponse(Listed):
@@ -168,6 +178,21 @@ def _account_json(account: accounts.Account) -> Json:
         projects=account.projects,
         createTime=format_time(account.create_time),
     )
+
+
+@router.post("/me:createSignInLink", response_model=SignInLink)
+async def create_sign_in_link(call: Call, body: Empty | None = None) -> Response:
+    """An address that opens the dashboard signed in, once, within five minutes."""
+    code, end = await call.services.accounts.create_sign_in_code(call.caller)
+    link = {"url": f"{own_url(call)}/#/sign-in/{code}", "expireTime": format_time(end)}
+    return reply(link, headers={"Cache-Control": "no-store"})
+
+
+@router.post("/me:signIn", response_model=Token, openapi_extra={"security": []})
+async def sign_in(call: Call, body: SignInRequest) -> Response:
+    """Trades the code at the end of a sign-in link for a token that lasts a day."""
+    token, secret = await call.services.accounts.sign_in(body.code)
+    return reply({**_token_json(token), "token": secret}, headers={"Cache-Control": "no-store"})
 
 
 def _token_json(token: accounts.Token) -> Json:

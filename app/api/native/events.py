@@ -1,16 +1,26 @@
 """The route for events."""
 
+import contextlib
 import dataclasses
-from typing import Annotated
+import json
+import re
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
 
 from fastapi import Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import WithJsonSchema
 
 from app.api.google.paging import Listed, Searched
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Message, Time
+from app.api.google.wire import Json, Message, Time
+from app.domain.errors import CorralError
+from app.domain.events import EVENT_TYPES
+from app.domain.queries import ListQuery
 from app.domain.units import format_time
 from app.domain.validation import Duration
 from app.services.events import FIELDS
+from app.store import events
 
 router = api_router("/v1/events", "Events")
 
@@ -21,8 +31,7 @@ class Event(Message):
     actor: str
     """An account, or `corral`."""
     resource: str
-    type: str
-    """Such as `JOB_RUNNING` or `NODE_READY`."""
+    type: Annotated[str, WithJsonSchema({"type": "string", "title": "EventType", "enum": [*EVENT_TYPES]})]
     reason: str
     message: str
 
@@ -31,17 +40,39 @@ class ListEventsResponse(Listed):
     events: list[Event]
 
 
-@router.get("", response_model=ListEventsResponse)
+_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}
+_KEEP_ALIVE = 15
+
+
+@router.get("", response_model=ListEventsResponse, responses=_STREAM)
 async def list_events(
     call: Call,
     listing: Searched,
     after: Annotated[int | None, Query(ge=0, lt=2**63, description="An event's id. Waits for a later one.")] = None,
     timeout: Annotated[Duration | None, Query(description="For `after`; 30s by default.")] = None,
 ) -> Response:
-    """Every state change, oldest first."""
-    page = await call.unless_abandoned(call.services.events.list(call.caller, listing.query(FIELDS), after, timeout))
-    return listing.reply(
-        "events",
-        page,
-        lambda event: {**dataclasses.asdict(event), "id": str(event.id), "time": format_time(event.time)},
-    )
+    """Every state change, oldest first. With `Accept: text/event-stream`, server-sent events from `after` or now."""
+    query = listing.query(FIELDS)
+    if "text/event-stream" not in call.headers.get("accept", ""):
+        page = await call.unless_abandoned(call.services.events.list(call.caller, query, after, timeout))
+        return listing.reply("events", page, _event_json)
+    if re.fullmatch("[0-9]{1,18}", resumed := call.headers.get("last-event-id", "")):
+        after = int(resumed)
+    first = await call.services.events.last_id() if after is None else after
+    stream = _server_sent(call, dataclasses.replace(query, order=(), after=None), first)
+    return StreamingResponse(stream, headers={"Cache-Control": "no-store"}, media_type="text/event-stream")
+
+
+async def _server_sent(call: Call, query: ListQuery, after: int) -> AsyncIterator[str]:
+    yield f"id: {after}\n\n"
+    with contextlib.suppress(CorralError):
+        while not call.services.watches.closing:
+            page = await call.services.events.list(call.caller, query, after, _KEEP_ALIVE)
+            for event in page.items:
+                after, shown = event.id, _event_json(event) | {"message": call.caller.conceal(event.message)}
+                yield f"id: {event.id}\ndata: {json.dumps(shown)}\n\n"
+            yield ":\n\n"
+
+
+def _event_json(event: events.Event) -> Json:
+    return {**dataclasses.asdict(event), "id": str(event.id), "time": format_time(event.time)}

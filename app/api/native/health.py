@@ -7,7 +7,11 @@ from app.api.google.wire import Message, reply
 from app.domain.names import camel_case
 from corral import __version__
 
-router = APIRouter(tags=["Health"], generate_unique_id_function=lambda route: camel_case(route.name))
+router = APIRouter(
+    tags=["Health"],
+    responses={"default": {"model": ErrorReply, "description": "An error"}},
+    generate_unique_id_function=lambda route: camel_case(route.name),
+)
 
 
 class ServerHealth(Message):

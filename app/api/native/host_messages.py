@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import StrictBool, StringConstraints
 
-from app.api.google.paging import Listed
+from app.api.google.paging import Followed
 from app.api.google.wire import Message, Time
 from app.domain.hosts import BackendState
 from app.domain.validation import Instant
@@ -112,7 +112,7 @@ class Host(Message):
     """What each way of finding devices found, or why it found nothing."""
 
 
-class ListHostsResponse(Listed):
+class ListHostsResponse(Followed):
     hosts: list[Host]
 
 

@@ -24,12 +24,13 @@ _FIELDS: Fields = {"name": FieldType.TEXT, "pool": FieldType.TEXT, "state": Host
 @router.get("", response_model=messages.ListHostsResponse)
 async def list_hosts(call: Call, listing: Searched) -> Response:
     """Every host with its devices, and who holds each."""
+    last_event = await call.services.events.last_id()
     page = page_of(
         await call.services.hosts.list(call.caller),
         listing.query(_FIELDS),
         lambda view: {"name": f"hosts/{view.host.name}", "pool": view.host.pool, "state": view.state},
     )
-    return listing.reply("hosts", page, host_json)
+    return listing.reply("hosts", page, host_json, last_event)
 
 
 @router.get("/{host}", response_model=messages.Host)

@@ -74,6 +74,7 @@ def job_json(view: JobView) -> Json:
         launchPlan=view.plan and {"roles": [*map(_planned_role_json, view.plan)]},
         hosts=spec.hosts or None,
         node=spec.node or None,
+        worker=spec.worker,
         type=job.type,
         priority=job.priority,
         weight=spec.weight,

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from app.api.google.paging import Listed
+from app.api.google.paging import Followed, Listed
 from app.api.google.wire import Message, RequestId, Time
 from app.domain.environment import DEVICE_VARIABLES, TASK_VARIABLES
 from app.domain.errors import quoted, suggestion
@@ -186,6 +186,8 @@ class JobSettings(Message):
     """Limits placement to these hosts."""
     node: Annotated[str, StringConstraints(max_length=512)] = ""
     """Runs one task on each worker of this node, on its devices."""
+    worker: Annotated[Integer, Field(ge=0, lt=2**31)] | None = None
+    """Interactive work on a node runs on this worker alone, 0 by default, alongside any job."""
     type: Annotated[str, _one_of([*JOB_TYPES], "TYPE_")] = Field("", json_schema_extra={"enum": ["", *JOB_TYPES]})
     """Nothing waits for the end of a SHELL, NOTEBOOK or TENSORBOARD. The rest are labels."""
     priority: Priority = 0
@@ -367,7 +369,7 @@ class Job(JobSettings):
     end_time: Time | None = None
 
 
-class ListJobsResponse(Listed):
+class ListJobsResponse(Followed):
     jobs: list[Job]
 
 
@@ -410,5 +412,7 @@ class StreamLogsRequest(Message):
     """Read this attempt and every later one."""
     stream: Stream | None = None
     follow: StrictBool = False
+    tail: Offset | None = None
+    """Begin each stream this many bytes before its end."""
     positions: list[LogPosition] = Field(default_factory=list)
     """Where an earlier stream left off."""

@@ -40,8 +40,9 @@ async def submit_job(
 @router.get("", response_model=messages.ListJobsResponse)
 async def list_jobs(call: Call, project: str, listing: Searched) -> Response:
     """Newest first, 100 a page by default. Project `-` means all."""
+    last_event = await call.services.events.last_id()
     page = await call.services.jobs.list(call.caller, project, listing.query(FIELDS, _DEFAULT_PAGE_SIZE))
-    return listing.reply("jobs", page, job_json)
+    return listing.reply("jobs", page, job_json, last_event)
 
 
 @router.get("/{job}", response_model=messages.Job)
@@ -134,6 +135,7 @@ def _submission(body: messages.JobSubmission, request_id: str) -> Submission:
         replicas=body.replicas,
         hosts=[name.removeprefix("hosts/") for name in body.hosts],
         node=body.node,
+        worker=body.worker,
         requeue=body.requeue,
         weight=body.weight,
         preemptible=body.preemptible,

@@ -26,7 +26,7 @@ Follow = Annotated[bool, Query(description="Keep sending until there can be no m
 OffsetParameter = Annotated[
     Offset | None, Query(description="Bytes from the very start of one stream (stdout by default) of one task.")
 ]
-_NDJSON: dict[int | str, dict[str, Any]] = {200: {"content": {"application/x-ndjson": {"schema": {"type": "string"}}}}}
+_NDJSON: dict[int | str, dict[str, Any]] = {200: {"content": {"text/x-ndjson": {"schema": {"type": "string"}}}}}
 
 
 @router.get("/jobs/{job}/logs", response_class=PlainTextResponse)
@@ -56,10 +56,11 @@ async def stream_job_logs(call: Call, project: str, job: str, body: StreamLogsRe
         first_attempt=body.first_attempt,
         stream=body.stream,
         offsets={(each.attempt, each.task, each.stream): each.offset for each in body.positions},
+        tail=body.tail,
         follow=body.follow,
     )
     log = await call.services.logs.of_job(call.caller, project, job_number(job), request)
-    return await _LogResponse.begin(log, _as_json_lines(log), "application/x-ndjson")
+    return await _LogResponse.begin(log, _as_json_lines(log), "text/x-ndjson")
 
 
 @router.get("/locations/{location}/nodes/{node}/logs", response_class=PlainTextResponse)

@@ -14,7 +14,8 @@ from app.services.guests import MAX_VALUE_SIZE
 router = api_router("/v1/self", "A task's own")
 
 _ATTRIBUTE = "/attributes/{namespace}/{key}"
-_BARE_VALUE = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
+_BYTES = {"type": "string", "format": "binary"}
+_BARE_VALUE = {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _BYTES}}}}
 
 
 class OwnTask(Message):

@@ -2,12 +2,12 @@
 
 from fastapi import Response
 
-from app.api.google.paging import Listed, Paged
+from app.api.google.paging import Followed, Paged
 from app.api.google.routing import Call, api_router
-from app.api.google.wire import Empty, Json, Message, reply
+from app.api.google.wire import Empty, Json, Message, Time, optional_time, present, reply
 from app.domain.names import camel_case
 from app.domain.queries import page_of
-from app.domain.units import format_duration
+from app.domain.units import format_duration, format_time
 from app.services.fleet import PoolSummary
 
 router = api_router("/v1/pools", "Pools")
@@ -30,19 +30,54 @@ class Pool(Message):
     max_node_time: str | None = None
 
 
-class ListPoolsResponse(Listed):
+class Span(Message):
+    allocated_to: str
+    account: str | None = None
+    host: str
+    device_ids: list[str]
+    start_time: Time
+    end_time: Time | None = None
+    """By its time limit."""
+    planned: bool
+
+
+class Timeline(Message):
+    spans: list[Span]
+
+
+class ListPoolsResponse(Followed):
     pools: list[Pool]
 
 
 @router.get("", response_model=ListPoolsResponse)
 async def list_pools(call: Call, listing: Paged) -> Response:
+    last_event = await call.services.events.last_id()
     page = page_of(await call.services.fleet.pools(call.caller), listing.query(), lambda _: {})
-    return listing.reply("pools", page, _pool_json)
+    return listing.reply("pools", page, _pool_json, last_event)
 
 
 @router.get("/{pool}", response_model=Pool)
 async def get_pool(call: Call, pool: str) -> Response:
     return reply(_pool_json(await call.services.fleet.pool(call.caller, pool)))
+
+
+@router.get("/{pool}/timeline", response_model=Timeline)
+async def get_timeline(call: Call, pool: str) -> Response:
+    """Who holds which devices, and the next starts as far as time limits allow them to be foreseen."""
+    call.services.fleet.hosts_in(pool)
+    spans = [
+        present(
+            allocatedTo=span.holder,
+            account=span.account,
+            host=span.allocation.host,
+            deviceIds=span.allocation.device_ids,
+            startTime=format_time(span.start_time),
+            endTime=optional_time(span.end_time),
+            planned=span.planned,
+        )
+        for span in await call.services.timeline.spans(call.caller, pool)
+    ]
+    return reply({"spans": spans})
 
 
 @router.post("/{pool}:pause", response_model=Pool)

@@ -10,9 +10,8 @@ from app.api.tpu.views import VERSIONS
 def tpu_routers() -> list[APIRouter]:
     routers = []
     for version in VERSIONS:
-        router = api_router(
-            f"/{version}/projects/{{project}}", f"Cloud TPU {version}", "" if version == "v2" else "Alpha"
-        )
+        tag, id_suffix = ("Cloud TPU", "") if version == "v2" else ("Cloud TPU alpha", "Alpha")
+        router = api_router(f"/{version}/projects/{{project}}", tag, id_suffix)
         operations.add_routes(router, version)
         nodes.add_routes(router, version)
         queued_resources.add_routes(router, version)

@@ -1,0 +1,90 @@
+"""The values in the OpenAPI document's examples."""
+
+from app.api.google.wire import Json
+
+_LOCATION = "projects/default/locations/local"
+_JOB = "projects/default/jobs/41"
+_NODE = {"acceleratorType": "v4-8", "runtimeVersion": "host"}
+
+REQUESTS: Json = {
+    "submitJob": {"command": ["python", "train.py"], "resources": {"slots": 2}, "timeLimit": "90m"},
+    "updateJob": {"priority": 10},
+    "waitJob": {"timeout": "30s"},
+    "createNode": _NODE,
+    "updateNode": {"labels": {"team": "vision"}},
+    "createQueuedResource": {"tpu": {"nodeSpec": [{"nodeId": "dev", "node": _NODE}]}},
+    "streamJobLogs": {"follow": True},
+    "signLink": {"path": "model.pt", "ttl": "2h"},
+    "drainHost": {"reason": "a new fan"},
+    "createAccount": {"osUser": "ann", "projects": {"vision": "MEMBER"}, "maxSlots": 8},
+    "updateAccount": {"disabled": True},
+    "updateProject": {"maxSlots": 16},
+    "createToken": {"description": "laptop", "ttl": "30d"},
+    "updateSimulation": {"operationDelay": "2s", "failNext": {"count": 1, "code": "RESOURCE_EXHAUSTED"}},
+    "updateJobQueueDetermined": {"updates": [{"jobId": "41", "priority": 10}]},
+    "createJobBatchAi": {
+        "location": "local",
+        "properties": {
+            "nodeCount": 1,
+            "stdOutErrPathPrefix": "logs",
+            "customToolkitSettings": {"commandLine": "nvidia-smi"},
+        },
+    },
+}
+"""By operation."""
+
+VALUES: Json = {
+    "/project": "default",
+    "/group": "default",
+    "/location": "local",
+    "/pool": "local",
+    "/job": "41",
+    "/node": "dev",
+    "/host": "box-1",
+    "/account": "ann",
+    "/path": "model.pt",
+    "account": "ann",
+    "pool": "local",
+    "host": "box-1",
+    "deviceId": "GPU-0",
+    "deviceIds": ["GPU-0", "GPU-1"],
+    "allocatedTo": _JOB,
+    "lastEventId": "1207",
+    "Job.name": _JOB,
+    "Job.id": "41",
+    "Job.command": ["python", "train.py"],
+    "Job.resources": {"slots": 2},
+    "Job.secretNames": [],
+    "Task.id": "0",
+    "Task.role": "main",
+    "Task.rank": 0,
+    "Node.name": f"{_LOCATION}/nodes/dev",
+    "Node.state": "READY",
+    "Node.acceleratorType": "v4-8",
+    "Node.runtimeVersion": "host",
+    "QueuedResource.name": f"{_LOCATION}/queuedResources/dev",
+    "Operation.name": f"{_LOCATION}/operations/operation-1f0c",
+    "OperationMetadata.@type": "type.googleapis.com/google.cloud.tpu.v2.OperationMetadata",
+    "OperationMetadata.target": f"{_LOCATION}/nodes/dev",
+    "OperationMetadata.verb": "create",
+    "OperationMetadata.apiVersion": "v2",
+    "Host.name": "hosts/box-1",
+    "Host.address": "10.0.0.1",
+    "Host.memory": "256Gi",
+    "DeviceGroup.vendor": "nvidia",
+    "DeviceGroup.deviceType": "gpu",
+    "DeviceGroup.deviceName": "NVIDIA H100",
+    "Pool.name": "pools/local",
+    "Pool.policy": "priority",
+    "Pool.maxGracePeriod": "300s",
+    "Event.id": "1207",
+    "Event.actor": "ann",
+    "Event.resource": _JOB,
+    "Event.reason": "SUBMITTED",
+    "Event.message": "",
+    "File.name": "model.pt",
+    "File.path": "model.pt",
+    "Token.name": "accounts/ann/tokens/3f9a",
+    "ServerHealth.status": "ok",
+}
+"""By `Schema.field`, by a field's name alone, or by `/parameter`."""
