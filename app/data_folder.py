@@ -1,5 +1,6 @@
 """The data folder: where things are in it, and the lock that keeps it to one server."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -86,7 +87,8 @@ class DataFolder:
                 f"another server (pid {pid}) is using the data folder {self.path}; stop it or pass another --data-dir"
             ) from None
         os.ftruncate(descriptor, 0)
-        os.write(descriptor, b"%d\n" % os.getpid())
+        with contextlib.suppress(OSError):
+            os.write(descriptor, b"%d\n" % os.getpid())
 
 
 def read_line(path: Path) -> str | None:
@@ -98,12 +100,18 @@ def read_line(path: Path) -> str | None:
 
 def write_line(path: Path, line: str) -> None:
     """Replaces the file whole and durably, readable by its owner only."""
+    # So that a server can start on a full disk.
+    if path.exists() and (read_line(path) or "") == line:
+        return
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        file.write(line + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(line + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 
 from app.controller.controller import Controller
 from app.controller.janitor import Janitor
+from app.controller.retention import prune_for_ever
 from app.controller.watchdog import Watchdog
 from app.engines.interface import Engine
 from app.services.registry import Services
@@ -18,6 +19,7 @@ class Duties:
     def __init__(
         self, database: Database, engine: Engine, controller: Controller, watchdog: Watchdog, services: Services
     ) -> None:
+        self._database = database
         self._peers = database.peers
         self._engine = engine
         self._controller = controller
@@ -30,13 +32,11 @@ class Duties:
         """Begins once the controller's memory has been filled."""
         if self._peers is None:
             async with self._leading():
-                await self._controller.step()
-                async with _running(self._controller.run()):
-                    yield
+                yield
             return
         await self._controller.mirror()
         tried = asyncio.Event()
-        loops = self._controller.run(), self._peers.listen(), self._wake_log_readers()
+        loops = self._controller.mirror_for_ever(), self._peers.listen(), self._wake_log_readers()
         async with _running(*loops, self._peers.campaign(self._leading, tried)):
             await tried.wait()
             yield
@@ -46,8 +46,11 @@ class Duties:
         self._controller.set_leading(True)
         try:
             await self._engine.lead()
+            await self._controller.steer()
             self._services.leads = True
-            async with _running(self._watchdog.run(), self._janitor.run(), self._services.uploads.sweep_for_ever()):
+            pruning = prune_for_ever(self._database, self._services.settings.limits.retention)
+            sweeping = self._services.uploads.sweep_for_ever()
+            async with _running(self._watchdog.run(), self._janitor.run(), pruning, sweeping):
                 yield
         finally:
             self._services.leads = False

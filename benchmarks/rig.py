@@ -44,6 +44,12 @@ class Client:
     def wait(self, job):
         assert self.call("POST", f"/v1/{job['name']}:wait", {"timeout": "600s"})["state"] == "SUCCEEDED"
 
+    def cancel_all(self):
+        for state in ("QUEUED", "RUNNING"):
+            while jobs := self.call("GET", f"{JOBS}?filter=state%3D{state}")["jobs"]:
+                for job in jobs:
+                    self.call("POST", f"/v1/{job['name']}:cancel")
+
     def finish(self, operation):
         assert "response" in self.call("POST", f"/v2/{operation['name']}:wait")
 
@@ -79,13 +85,18 @@ def resident_mb(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def row(figure):
-    def written(value):
-        return f"{value:,.0f} {figure.unit}" if value >= 100 else f"{value:.3g} {figure.unit}"
+def written(value, unit):
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
-    bare = f"{written(figure.bare)} | {figure.value / figure.bare:.2f}" if figure.bare else " | "
-    verdict = "" if figure.at_most is None else f"{written(figure.at_most)}: {'MISSED' if missed(figure) else 'met'}"
-    return f"| {figure.name} | {written(figure.value)} | {bare} | {verdict} |"
+
+def row(figure):
+    bare = f"{written(figure.bare, figure.unit)} | {figure.value / figure.bare:.2f}" if figure.bare else " | "
+    verdict = (
+        ""
+        if figure.at_most is None
+        else f"{written(figure.at_most, figure.unit)}: {'MISSED' if missed(figure) else 'met'}"
+    )
+    return f"| {figure.name} | {written(figure.value, figure.unit)} | {bare} | {verdict} |"
 
 
 def missed(figure):

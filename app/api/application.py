@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.batchai import clusters
 from app.api.batchai import jobs as batchai_jobs
@@ -15,6 +15,7 @@ from app.api.determined import cluster, queue
 from app.api.determined.wire import PREFIX, determined_error
 from app.api.document import finish
 from app.api.google.errors import handle_errors
+from app.api.google.shortcut import Shortcut
 from app.api.native import (
     accounts,
     disks,
@@ -53,15 +54,21 @@ class Application(FastAPI):
         )
         self.state.services = services
         handle_errors(self, {PREFIX: determined_error, BATCH_AI: arm_error})
+        self._entrance: ASGIApp = self._serve
         if services and (origins := services.settings.access.cors_origins):
-            self.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+            self._entrance = CORSMiddleware(self._serve, origins, allow_methods=["*"], allow_headers=["*"])
         # Routes are tried in order, so the busiest come first.
         native = (logs, own_task, files, uploads, hosts, pools, accounts, usage, disks, events, metrics, health)
         others = [module.router for module in (*native, interactive, emulator, queue, cluster, batchai_jobs, clusters)]
-        for router in (jobs.router, *tpu_routers(), *others, cluster.open_router, files.open_router):
+        routers = (jobs.router, *tpu_routers(), *others, cluster.open_router, files.open_router)
+        for router in routers:
             self.include_router(router)
+        self._shortcut = Shortcut(self, routers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._entrance(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
 
         async def timed_send(message: Message) -> None:
@@ -70,10 +77,11 @@ class Application(FastAPI):
                 route = scope.get("route")
                 known = route is not None and scope["method"] in route.methods
                 labels = (scope["method"], route.path) if route and known else ("other", "other")
-                metrics.REQUESTS.labels(*labels, message["status"]).observe(time.perf_counter() - began)
+                metrics.request_times(*labels, message["status"]).observe(time.perf_counter() - began)
             await send(message)
 
-        await super().__call__(scope, receive, timed_send)
+        if not await self._shortcut.served(scope, receive, timed_send):
+            await super().__call__(scope, receive, timed_send)
 
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:

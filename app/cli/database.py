@@ -1,15 +1,40 @@
 """Commands on the server's own data, run on its machine."""
 
+import os
+from pathlib import Path
+
 from app.cli.client import CommandError
 from app.cli.options import Commands, Options, add_command
 from app.data_folder import DataFolder
 from app.domain.errors import StartupError, counted
 
+_AS_SERVE = "as for `corral serve`"
+
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "move-database", move_database)
-    parser.add_argument("url", help="an empty database: postgresql://USER:PASSWORD@HOST/DATABASE")
-    parser.add_argument("--data-dir", metavar="DIR", help="as for `corral serve`")
+    saving = add_command(commands, "backup", backup)
+    saving.add_argument("folder", type=Path, help="a new one, outside the data folder")
+    saving.add_argument("--files", action="store_true", help="also logs, outputs, nodes' homes and disks")
+    saving.add_argument("--database-url", metavar="URL", default=os.environ.get("CORRAL_DATABASE_URL"), help=_AS_SERVE)
+    moving = add_command(commands, "move-database", move_database)
+    moving.add_argument("url", help="an empty database: postgresql://USER:PASSWORD@HOST/DATABASE")
+    for parser in (saving, moving):
+        parser.add_argument("--data-dir", metavar="DIR", help=_AS_SERVE)
+
+
+def backup(options: Options) -> None:
+    """Copy the database, keys and uploads, also while the server runs.
+
+    The copy is a data folder with a SQLite database. To restore it, serve from it."""
+    from app.backup import back_up
+
+    target = options.folder.expanduser().absolute()
+    try:
+        count = back_up(DataFolder.locate(options.data_dir), options.database_url, target, options.files)
+    except StartupError as error:
+        raise CommandError(str(error)) from None
+    print(f"Saved {counted(count, 'job')} in {target}, {'with' if options.files else 'without'} logs and outputs.")
+    print("It holds the admin's token and the key to jobs' secrets, so keep it private.")
 
 
 def move_database(options: Options) -> None:
@@ -18,9 +43,8 @@ def move_database(options: Options) -> None:
     Stop the server first; running jobs go on. Logs, outputs and keys stay in the data folder."""
     from app.moving import move_to_postgresql
 
-    copied: dict[str, int] = {}
     try:
-        kept = move_to_postgresql(DataFolder.locate(options.data_dir), options.url, copied.__setitem__)
+        copied, kept = move_to_postgresql(DataFolder.locate(options.data_dir), options.url)
     except StartupError as error:
         raise CommandError(str(error)) from None
     print(f"Moved {counted(copied['jobs'], 'job')}, and {counted(sum(copied.values()), 'row')} in all.")

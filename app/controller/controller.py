@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,13 +21,14 @@ from app.domain.units import Micros
 from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
 from app.scheduler.plan import schedule
 from app.store import jobs, queued_resources
-from app.store.database import Database
+from app.store.database import ANOTHER_SERVER, CONTROLLER, Database
 from app.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-ACTOR = "corral"
 _PAUSE_AFTER_FAILURE = 0.5
+# Nothing waits for the news that a job's task has started, so it goes with the next commit if one comes soon.
+_START_NEWS_DELAY = 0.02
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
     "nodes": node_flow.advance,
@@ -62,41 +63,53 @@ class Controller:
         self._inbox = _Inbox()
         self._stale = True
         self._leads = False
-        self._wake = asyncio.Event()
+        self._decided: tuple[_Inbox, Orders] | None = None
+        self._pause: asyncio.TimerHandle | None = None
+        self._start_news: asyncio.TimerHandle | None = None
+        self._stale_mirror = asyncio.Event()
         database.subscribe(self)
         engine.subscribe(self._on_engine_event)
 
     def committed(self, actor: str, changed: set[Ref]) -> None:
-        if actor != ACTOR and (due := {ref for ref in changed if ref.kind in _FLOWS}):
+        has_had_its_step = actor == CONTROLLER or (
+            actor != ANOTHER_SERVER and self._database.stepper and not self._pause
+        )
+        if not has_had_its_step and (due := {ref for ref in changed if ref.kind in _FLOWS}):
             self._look_at(due)
 
     def commit_in_doubt(self) -> None:
         self._stale = True
-        self._wake.set()
+        self._wake()
 
     def set_leading(self, leads: bool) -> None:
-        self._leads = leads
+        self._leads, self._database.stepper = leads, None
         self._inbox.reports, self._inbox.census = {}, False
-        self.commit_in_doubt()
+        self._stale = True
+        self._stale_mirror.set()
 
-    async def run(self) -> None:
+    async def steer(self) -> None:
+        """It takes steps from now on, for as long as it leads. Returns after the first."""
+        self._database.stepper, done = self, self._inbox.done
+        self._wake()
+        await done.wait()
+
+    async def mirror_for_ever(self) -> None:
         while True:
-            await self._wake.wait()
-            if not self._leads:
+            await self._stale_mirror.wait()
+            if self._leads:
+                self._stale_mirror.clear()
+            else:
                 await self.mirror()
-            elif not await self.step():
-                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
-                self._engine.request_census()
 
     async def mirror(self) -> None:
         """While another server leads, keeps the memory as that one's is, and acts on nothing."""
-        self._wake.clear()
+        self._stale_mirror.clear()
         done, self._inbox.done, self._inbox.due, began = self._inbox.done, asyncio.Event(), set(), time.monotonic()
         try:
             await self._database.read(partial(standby.reflect, self.memory))
         except Unavailable:
             await asyncio.sleep(_PAUSE_AFTER_FAILURE)
-            self._wake.set()
+            self._stale_mirror.set()
         self.memory.version += 1
         done.set()
         if self.memory.next_step is done:
@@ -104,32 +117,54 @@ class Controller:
         # It reads the whole queue each time, so it rests in proportion.
         await asyncio.sleep(min(time.monotonic() - began, 0.5) * 2)
 
-    async def step(self) -> bool:
-        """One transaction, then the orders that follow from it. Returns whether it was committed."""
-        inbox = self._inbox
+    def is_moved_by(self, changed: Set[Ref]) -> bool:
+        return not self._pause and any(ref.kind in _FLOWS for ref in changed)
+
+    def decide(self, transaction: Transaction) -> None:
+        if self._start_news:
+            self._start_news.cancel()
+        inbox, self._inbox, self._start_news = self._inbox, _Inbox(), None
+        step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
+        self._decided = inbox, step.orders
+        self._take_step(step, inbox)
+
+    def conclude(self, error: Exception | None) -> None:
+        if self._decided is None:
+            self._decided, self._inbox = (self._inbox, Orders()), _Inbox()
+        (inbox, orders), self._decided = self._decided, None
+        self.memory.version += 1
+        inbox.done.set()
+        if self.memory.next_step is inbox.done:
+            self.memory.next_step = None
         try:
-            orders = await self._database.write(ACTOR, self._decide)
-        except Exception as error:
-            # Memory has run ahead of the database. Both it and the inbox can be had again.
-            if not isinstance(error, Unavailable):
+            if error:
+                raise error
+            orders.send(self._engine)
+        except Exception as failure:
+            if not isinstance(failure, Unavailable):
                 log.exception("The controller's step failed; it will start again from the database.")
-            self.commit_in_doubt()
-            return False
-        finally:
-            self.memory.version += 1
-            if inbox is not self._inbox:
-                inbox.done.set()
-            if self.memory.next_step is inbox.done:
-                self.memory.next_step = None
-        orders.send(self._engine)
+            # Memory has run ahead of the database. Both it and the inbox can be had again.
+            self._stale = True
+            self._pause = self._pause or asyncio.get_running_loop().call_later(_PAUSE_AFTER_FAILURE, self._resume)
+            return
         for ref, moment in orders.alarms.items():
             self._set_alarm(ref, moment)
-        return True
+
+    def _resume(self) -> None:
+        self._pause = None
+        self._engine.request_census()
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._leads:
+            self._stale_mirror.set()
+        elif not self._pause:
+            self._database.request_step()
 
     def _look_at(self, due: set[Ref]) -> None:
         self._inbox.due |= due
         self.memory.next_step = self._inbox.done
-        self._wake.set()
+        self._wake()
 
     def _set_alarm(self, ref: Ref, moment: Micros) -> None:
         def ring() -> None:
@@ -144,6 +179,11 @@ class Controller:
         match event:
             case TaskReport():
                 self._inbox.reports[event.task_id] = event
+                task = self.memory.tasks.get(event.task_id)
+                if task and task.job_id and not (event.exit_time or event.end_time or event.fault):
+                    loop = asyncio.get_running_loop()
+                    self._start_news = self._start_news or loop.call_later(_START_NEWS_DELAY, self._wake)
+                    return
             case Census():
                 self._inbox.reports = {report.task_id: report for report in event.reports}
                 self._inbox.census = True
@@ -152,12 +192,10 @@ class Controller:
                 self._inbox.hosts_changed = True
             case _:
                 return
-        self._wake.set()
+        self._wake()
 
-    def _decide(self, transaction: Transaction) -> Orders:
-        self._wake.clear()
-        inbox, self._inbox = self._inbox, _Inbox()
-        step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
+    def _take_step(self, step: Step, inbox: _Inbox) -> None:
+        transaction = step.transaction
         step.due.update(ref for ref in transaction.earlier if ref.kind in _FLOWS)
         if inbox.hosts_changed or self._stale:
             host_flow.adopt_inventory(step)
@@ -181,7 +219,7 @@ class Controller:
                 for job in step.removals.values():
                     jobs.remove(transaction, job)
                 step.charges.store(transaction.connection)
-                return step.orders
+                return
 
     def _follow_plan(self, step: Step) -> None:
         memory = self.memory
@@ -195,7 +233,7 @@ class Controller:
         for request, shortage in plan.refusals:
             node_flow.refuse(step, request.ref, shortage)
         if plan.cut_short:
-            self._wake.set()
+            self._wake()
 
     def _launch(self, step: Step) -> None:
         unlaunched, step.unlaunched = step.unlaunched, {}

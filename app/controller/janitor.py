@@ -5,12 +5,11 @@ import contextlib
 import logging
 from functools import partial
 
-from app.controller.controller import ACTOR
 from app.domain.errors import Unavailable
 from app.domain.names import Ref
 from app.engines.interface import Engine
 from app.store import discards
-from app.store.database import Database
+from app.store.database import CONTROLLER, Database
 
 log = logging.getLogger(__name__)
 
@@ -49,4 +48,4 @@ class Janitor:
         except (OSError, RecursionError) as error:
             log.warning("Cannot remove the files of %s: %s", owner, error)
         else:
-            await self._database.write(ACTOR, partial(discards.done, owner=owner))
+            await self._database.write(CONTROLLER, partial(discards.done, owner=owner))

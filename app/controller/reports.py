@@ -51,6 +51,9 @@ def _apply(step: Step, task: Task, report: TaskReport) -> None:
     if task.role is Role.WORKER and task.state is TaskState.STOPPING:
         # A startup script that is cut off with its node has no result of its own.
         news.pop("exit_code", None)
+    if "start_time" in news and task.message:
+        # What held it up is over.
+        news["message"] = report.message
     if not news:
         return
     state = _state_after(task, report)
@@ -64,14 +67,14 @@ def _apply(step: Step, task: Task, report: TaskReport) -> None:
         node_flow.note_out_of_memory(step, task)
     if task.job_id is None:
         step.due.add(task.owner)
-    elif news.keys() != {"start_time"}:
+    elif news.keys() - {"start_time", "message"}:
         run_flow.note_outcome(step, task)
         step.look_at(task)
 
 
 def _state_after(task: Task, report: TaskReport) -> TaskState:
     if report.end_time is None:
-        return TaskState.RUNNING if task.state is TaskState.STARTING else task.state
+        return TaskState.RUNNING if task.state is TaskState.STARTING and report.start_time else task.state
     if report.fault is not None:
         return TaskState.LOST if report.fault in LOSSES else TaskState.FAILED
     if task.state is TaskState.STOPPING:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from app.domain.units import Micros
+from app.domain.values import value
 from corral.devices import Device, DeviceGroup
 
 
@@ -92,7 +93,7 @@ class Drain:
     account: str
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class Shape:
     """What a gang needs, or one part of a gang whose tasks differ."""
 
@@ -120,7 +121,7 @@ class Shape:
     """Only these devices: see `matching.Span`."""
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class Allocation:
     host: str
     device_ids: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ from app.domain.readings import Usage
 from app.domain.roles import RoleSpec, shapes_of
 from app.domain.states import JobState
 from app.domain.units import Micros
+from app.domain.values import value
 
 MAX_PRIORITY = 1000
 MAX_REQUEUES = 2
@@ -73,9 +74,9 @@ class EndReason(StrEnum):
         )
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class JobSpec:
-    """What to run. Stored as JSON under these names, so a new field needs a default."""
+    """What to run. Stored as JSON under these names, less what is at its default. So each default is for ever."""
 
     command: str | Sequence[str]
     working_directory: str = ""
@@ -144,7 +145,7 @@ class JobSpec:
         return shapes_of(self.roles, whole) if self.roles else [whole]
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class PrivateEnv:
     """A job's write-only variables."""
 

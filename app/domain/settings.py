@@ -40,6 +40,7 @@ class Limits(StrictModel):
     upload_files: Count = 100_000
     streams_per_account: Count = 256
     attributes_per_task: Count = 256
+    retention: Annotated[Duration, Field(ge=1)] = 90 * 86400
 
 
 class PoolSettings(StrictModel):

@@ -1,5 +1,6 @@
 """Durations, sizes and times as text. Parsers raise ValueError with a message for the user."""
 
+import functools
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -82,4 +83,10 @@ def parse_time(text: str) -> Micros:
 
 
 def format_time(time: Micros) -> str:
-    return (_EPOCH + timedelta(microseconds=time)).isoformat(timespec="microseconds")[:-6] + "Z"
+    minutes, rest = divmod(time, 60_000_000)
+    return f"{_format_minute(minutes)}:{rest // 1_000_000:02}.{rest % 1_000_000:06}Z"
+
+
+@functools.lru_cache(1024)
+def _format_minute(minutes: int) -> str:
+    return (_EPOCH + timedelta(minutes=minutes)).isoformat(timespec="minutes")[:-6]

@@ -14,6 +14,7 @@ from app.domain.names import Ref
 from app.domain.readings import Sample
 from app.domain.tasks import Fault, Stream
 from app.domain.units import Micros
+from app.domain.values import value
 from corral.devices import DeviceGroupStats, Mount
 
 
@@ -45,7 +46,7 @@ class Folders:
     volumes: Mapping[str, Mount] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class Launch:
     task_id: int
     owner: Ref
@@ -82,7 +83,7 @@ class Launch:
     """Names a folder that the tasks of this attempt share."""
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class TaskReport:
     """All that the engine knows about a task. It replaces any earlier report."""
 

@@ -47,6 +47,9 @@ class Wait:
     blocked_by: tuple[str, ...] = ()
 
 
+STARTING = Wait(WaitReason.SCHEDULING, "There is room for it; it starts in a moment.")
+
+
 class Advice(NamedTuple):
     """One change that would let a request start now."""
 
@@ -135,7 +138,7 @@ class Explainer:
     def _explain(self, outlook: Outlook, own: Reservation | None) -> Wait:
         cluster, request, demand = self._cluster, outlook.request, outlook.request.demand
         if outlook.place():
-            return Wait(WaitReason.SCHEDULING, "There is room for it; it starts in a moment.")
+            return STARTING
         if demand.node_id is not None:
             if demand.node_id in cluster.lendable:
                 return Wait(WaitReason.UNAVAILABLE, "A host of its node is drained, or will be before it would end.")

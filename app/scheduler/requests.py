@@ -1,13 +1,13 @@
 """What waits for devices, and what holds them."""
 
 import weakref
-from dataclasses import dataclass
 from typing import ClassVar
 
 from app.domain.hosts import Shape
 from app.domain.names import Ref
 from app.domain.tasks import NO_INDEX, GangKey
 from app.domain.units import Micros
+from app.domain.values import value
 
 FOREVER: Micros = 2**62
 DAY: Micros = 86400 * 10**6
@@ -40,7 +40,7 @@ def bulk(shape: Shape) -> tuple[int, ...]:
     return shape.slots, shape.memory, shape.millicpus, shape.replicas
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class Request:
     ref: Ref
     name: str
@@ -74,7 +74,7 @@ class Request:
         return self.never_started and self.demand.slots > 1
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class Gang:
     """One running attempt: of a job, an array element or a node."""
 

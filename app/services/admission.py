@@ -3,7 +3,6 @@
 import dataclasses
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
@@ -27,6 +26,7 @@ from app.domain.roles import RoleSpec
 from app.domain.settings import Settings
 from app.domain.states import JobState, NodeState
 from app.domain.units import Micros, format_duration
+from app.domain.values import value
 from app.engines.interface import Engine
 from app.plugins import interactive, waitable
 from app.plugins.messages import Expansion
@@ -43,7 +43,7 @@ from app.store import jobs, nodes
 _NO_PLUGIN = Expansion()
 
 
-@dataclass(frozen=True, slots=True)
+@value
 class Submission:
     spec: JobSpec
     """With an empty command if none was given."""
@@ -216,8 +216,8 @@ class Admission:
         if given.array is None and expansion.array is None:
             return None
         fields, planned = dict(given.array or {}), expansion.array or {}
-        for name, value in planned.items():
-            if fields.setdefault(name, value) != value:
+        for name, wanted in planned.items():
+            if fields.setdefault(name, wanted) != wanted:
                 raise InvalidArgument("differs from the plugin's; give it once", field=f"array.{camel_case(name)}")
         where = "plugin.custom" if expansion.array is not None else "array"
         if given.inputs is not None and fields.setdefault("size", len(given.inputs)) != len(given.inputs):

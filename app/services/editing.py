@@ -59,7 +59,7 @@ class Editor:
             job.array.parallelism = changes.parallelism
             arrays.save(transaction, job.array)
         if values:
-            runs.update(transaction, job, **values)
+            jobs.edit(transaction, job, **values)
         transaction.record(job.ref, job.name, "JOB_UPDATED", "REQUESTED", ", ".join(sorted(changed)))
         if "pool" in changed and job.state is JobState.RUNNING and job.array is None:
             runs.interrupt(transaction, job, EndReason.MOVED, f"It was moved to pool {job.pool}.")

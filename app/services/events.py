@@ -26,7 +26,7 @@ class EventService:
 
         async def read() -> Page[Event]:
             visible = dataclasses.replace(query, condition=Combination("AND", (query.condition, self._visible(caller))))
-            return await self._database.read(lambda connection: events.page(connection, after or 0, visible))
+            return await self._database.search(lambda connection: events.page(connection, after or 0, visible))
 
         if after is None:
             return await read()

@@ -65,7 +65,7 @@ class FleetService:
         holders = await self._database.read(tasks.device_holders)
         paused = await self._database.read(pools.paused)
         drained = {name for name, drain in self._memory.cluster.drains.items() if drain.time <= time.time() * 1e6}
-        counts = await self._database.read(jobs.count_unfinished)
+        counts = await self._database.search(jobs.count_unfinished)
         summaries: list[PoolSummary] = []
         for name in self.pool_names():
             hosts = self.hosts_in(name)

@@ -14,7 +14,7 @@ from app.domain.jobs import Job
 from app.domain.states import JobState
 from app.domain.units import Micros
 from app.plugins import waitable
-from app.scheduler.explain import Advice, Explainer, Wait, WaitReason
+from app.scheduler.explain import STARTING, Advice, Explainer, Wait, WaitReason
 from app.scheduler.shortage import MOST_BLOCKERS
 from app.services.forecasts import Forecaster
 from app.services.planning import PlannedRole
@@ -60,6 +60,10 @@ class JobViewer:
             if job.state is not JobState.QUEUED and not (
                 job.array and job.state is JobState.RUNNING and job.array.pending
             ):
+                continue
+            if job.state is JobState.QUEUED and job.ref in memory.cluster.running:
+                # The commit that queued it has placed it too.
+                view.wait = STARTING
                 continue
             request = job_request(job)
             view.jobs_ahead = explainer.count_ahead(request)

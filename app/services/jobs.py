@@ -125,7 +125,7 @@ class JobService:
             return (page := jobs.page(connection, scope, query)), awaited_by(connection, page.items)
 
         await self._memory.catch_up()
-        page, others = await self._database.read(read)
+        page, others = await self._database.search(read)
         views = self._viewer.views(page.items, others)
         await self._viewer.add_estimates(views, _PATIENCE_FOR_MANY)
         return Page(views, page.resume)

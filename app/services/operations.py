@@ -35,7 +35,7 @@ class OperationService:
 
     async def list(self, caller: Caller, project: str, location: str, query: ListQuery) -> Page[Operation]:
         scope = authorize_location_listing(caller, project, location)
-        return await self._database.read(lambda connection: operations.page(connection, *scope, query))
+        return await self._database.search(lambda connection: operations.page(connection, *scope, query))
 
     async def wait(self, caller: Caller, name: OperationName, timeout: float | None) -> Operation:
         operation = await self.get(caller, name)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from app.archives import Archive
-from app.controller.controller import ACTOR
 from app.data_folder import DataFolder, sync_folder
 from app.domain.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable, quoted
 from app.domain.settings import Limits
@@ -22,7 +21,7 @@ from app.domain.units import approximate_size
 from app.services.access import Caller, authorize_project
 from app.services.watches import Watches
 from app.store import jobs
-from app.store.database import Database
+from app.store.database import CONTROLLER, Database
 from app.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -91,7 +90,7 @@ class UploadService:
                 for draft in self._folder.uploads.glob(f"{_DRAFT}*"):
                     _remove_if_abandoned(draft)
                 for file in filter(_is_old, self._folder.uploads.glob("[!.]*.*")):
-                    await self._database.write(ACTOR, partial(_remove_if_unused, file=file))
+                    await self._database.write(CONTROLLER, partial(_remove_if_unused, file=file))
             except (OSError, Unavailable) as error:
                 log.warning("Unused uploads are kept for now: %s", error)
             await asyncio.sleep(_SWEEP_INTERVAL)

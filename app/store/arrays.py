@@ -3,12 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, literal_column, select
+from sqlalchemy import Connection, bindparam, func, literal_column, select
 
 from app.domain.arrays import ArrayJob
 from app.domain.jobs import Element, EndReason, Job
 from app.domain.states import JobState
 from app.store import runs
+from app.store.prepared import Prepared
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import array_inputs, array_jobs, elements
 from app.store.transaction import Transaction
@@ -16,7 +17,7 @@ from app.store.transaction import Transaction
 _CHUNK = 128
 _c = elements.c
 _ALL = select(*(_c[name] for name in field_names(Element))).where(_c.job_id == bindparam("job_id"))
-_BY_INDEX = _ALL.where(_c.array_index == bindparam("index"))
+_BY_INDEX = Prepared(_ALL.where(_c.array_index == bindparam("index")))
 # A literal, since a partial index cannot serve a parameter.
 _FIRST_QUEUED = _ALL.where(_c.state == literal_column("'QUEUED'")).order_by(_c.array_index).limit(1)
 _INPUTS = select(array_inputs.c.inputs).where(
@@ -24,7 +25,7 @@ _INPUTS = select(array_inputs.c.inputs).where(
 )
 
 
-def _element(row: Row[Any] | None) -> Element | None:
+def _element(row: Sequence[Any] | None) -> Element | None:
     return Element(**runs.typed(named_values(row, Element))) if row else None
 
 
@@ -48,7 +49,7 @@ def inputs_of(connection: Connection, job_id: int, indices: Collection[int]) -> 
 
 
 def find_element(connection: Connection, job_id: int, index: int) -> Element | None:
-    return _element(connection.execute(_BY_INDEX, {"job_id": job_id, "index": index}).first())
+    return _element(_BY_INDEX.first(connection, {"job_id": job_id, "index": index}))
 
 
 def first_failed(connection: Connection, job_id: int) -> Element | None:

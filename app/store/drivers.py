@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from app.domain.errors import StartupError
+from app.store.prepared import RAW
 
 T = TypeVar("T")
 
@@ -25,6 +27,9 @@ _JSON_OPTIONS: dict[str, Any] = {
     # Parameters hold users' commands and variables, which do not belong in the server's log.
     "hide_parameters": True,
 }
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST", "temp_store=MEMORY")
+# Below these, going to a thread and back costs more than it frees.
+_QUICK_COMMIT, _QUICK_SEARCH = 0.003, 0.01
 _LOCK_WAIT = 3.0
 _LOCK_POLL = 0.02
 _SERVER_LOCK, _WRITE_LOCK, LEADER_LOCK = (int.from_bytes(b"corral" + name) for name in (b"", b"-w", b"-l"))
@@ -41,6 +46,9 @@ class Driver(Protocol):
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` on one snapshot."""
+
+    async def search(self, work: Callable[[Connection], T]) -> T:
+        """A read that may go through many rows. `work` may run twice, and on another thread."""
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` in a transaction and returns once that is on disk. One call at a time."""
@@ -73,24 +81,34 @@ def cause_of(error: BaseException) -> str:
 
 
 class SqliteDriver:
-    """Statements run on the event loop, where they are fastest. Only the wait for the disk goes to a thread."""
+    """Statements run on the event loop, where they are fastest. A slow search or disk is waited for in a thread."""
 
     def __init__(self, path: Path) -> None:
         self.description = f"SQLite at {path}"
-        self._path = path
+        self.path = path
         self._engine = create_engine(
             "sqlite://", creator=self._connect, isolation_level="AUTOCOMMIT", poolclass=NullPool, **_JSON_OPTIONS
         )
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, tuple[Connection, sqlite3.Connection]] = {}
         self._committer = ThreadPoolExecutor(1, "commit")
+        self._searcher = ThreadPoolExecutor(1, "search")
+        self._commit_time = 0.0
+        """A running mean."""
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        connection, raw = self._connection("reader")
-        raw.execute("BEGIN")
+        return self._read("reader", work)
+
+    async def search(self, work: Callable[[Connection], T]) -> T:
+        raw, deadline = self._connection("reader")[1], time.monotonic() + _QUICK_SEARCH
+        raw.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
         try:
-            return work(connection)
+            return self._read("reader", work)
+        except (DBAPIError, sqlite3.OperationalError) as error:
+            if cause_of(error) != "interrupted":
+                raise
         finally:
-            raw.rollback()
+            raw.set_progress_handler(None, 0)
+        return await asyncio.get_running_loop().run_in_executor(self._searcher, self._read, "searcher", work)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         connection, raw = self._connection("writer")
@@ -100,8 +118,10 @@ class SqliteDriver:
             result = work(connection)
             if raw.total_changes == changes:
                 raw.commit()
+            elif self._commit_time < _QUICK_COMMIT:
+                self._commit(raw)
             else:
-                await asyncio.get_running_loop().run_in_executor(self._committer, raw.commit)
+                await asyncio.get_running_loop().run_in_executor(self._committer, self._commit, raw)
         except Exception:
             raw.rollback()
             raise
@@ -113,22 +133,37 @@ class SqliteDriver:
 
     async def close(self) -> None:
         self._committer.shutdown()
-        for connection in self._connections.values():
+        self._searcher.shutdown(cancel_futures=True)
+        for connection, _ in self._connections.values():
             connection.close()
 
+    def _read(self, purpose: str, work: Callable[[Connection], T]) -> T:
+        connection, raw = self._connection(purpose)
+        raw.execute("BEGIN")
+        try:
+            return work(connection)
+        finally:
+            raw.rollback()
+
+    def _commit(self, raw: sqlite3.Connection) -> None:
+        began = time.monotonic()
+        raw.commit()
+        self._commit_time += (time.monotonic() - began - self._commit_time) / 64
+
     def _connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            os.close(os.open(self._path, os.O_CREAT, 0o600))
-        raw = sqlite3.connect(self._path, timeout=_LOCK_POLL, check_same_thread=False, cached_statements=512)
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST"):
+        if not self.path.exists():
+            os.close(os.open(self.path, os.O_CREAT, 0o600))
+        raw = sqlite3.connect(self.path, timeout=_LOCK_POLL, check_same_thread=False, cached_statements=512)
+        for pragma in _PRAGMAS:
             raw.execute(f"PRAGMA {pragma}")
         return raw
 
     def _connection(self, purpose: str) -> tuple[Connection, sqlite3.Connection]:
         if purpose not in self._connections:
-            self._connections[purpose] = self._engine.connect()
-        connection = self._connections[purpose]
-        return connection, cast(sqlite3.Connection, connection.connection.driver_connection)
+            connection = self._engine.connect()
+            connection.info[RAW] = raw = cast(sqlite3.Connection, connection.connection.driver_connection)
+            self._connections[purpose] = connection, raw
+        return self._connections[purpose]
 
     async def _begin(self, raw: sqlite3.Connection) -> None:
         """Waits for another program's write lock without holding up the event loop."""
@@ -162,6 +197,8 @@ class PostgresDriver:
             if not error.connection_invalidated:
                 raise
             return await self._read_once(work)
+
+    search = read
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         def transact(connection: Connection) -> T:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.units import Micros
 from app.store.listing import Listing
+from app.store.prepared import Prepared
 from app.store.rows import field_names, named_values
 from app.store.tables import events
 
@@ -18,7 +19,7 @@ FIELDS: Fields = {
     "type": FieldType.TEXT,
     "reason": FieldType.TEXT,
 }
-_LAST_ID = select(func.max(events.c.id))
+_LAST_ID = Prepared(select(func.max(events.c.id)))
 _LISTING = Listing(dict(events.c.items()), newest_first=False)
 
 
@@ -40,4 +41,4 @@ def page(connection: Connection, after: int, query: ListQuery) -> Page[Event]:
 
 
 def last_id(connection: Connection) -> int:
-    return connection.execute(_LAST_ID).scalar() or 0
+    return _LAST_ID.rows(connection, {})[0][0] or 0

@@ -1,21 +1,22 @@
 """Queries on jobs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from app.domain.arrays import ArrayJob
 from app.domain.jobs import Job, JobSpec, PluginSpec
-from app.domain.names import camel_case
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.readings import Usage
 from app.domain.roles import RoleSpec
 from app.domain.states import JobState
-from app.store import arrays, attributes, discards, projects, runs
-from app.store.listing import Listing, Scope, within
+from app.store import arrays, attributes, discards, job_search, projects, runs
+from app.store.listing import Scope
+from app.store.prepared import Prepared
 from app.store.rows import field_names, new_row
-from app.store.tables import array_jobs, jobs, plugin_specs, tasks
+from app.store.tables import array_jobs, job_labels, jobs, plugin_specs, tasks
 from app.store.transaction import Transaction
 
 FIELDS: Fields = {
@@ -33,7 +34,9 @@ FIELDS: Fields = {
     "startTime": FieldType.TIME,
     "endTime": FieldType.TIME,
 }
-_LISTING = Listing({camel_case(column.name): column for column in jobs.c}, newest_first=True)
+_BATCH = 2000
+_spec_values = attrgetter(*field_names(JobSpec))
+_DEFAULTS = (None, *_spec_values(JobSpec(""))[1:])
 _OWN = [name for name in field_names(Job) if name in jobs.c]
 _ALL = select(
     *(jobs.c[name] for name in _OWN),
@@ -41,24 +44,37 @@ _ALL = select(
     plugin_specs.c.custom,
     *(array_jobs.c[name] for name in field_names(ArrayJob)),
 ).select_from(jobs.outerjoin(plugin_specs).outerjoin(array_jobs))
-_BY_ID = _ALL.where(jobs.c.id == bindparam("id"))
-_BY_REQUEST = _ALL.where(jobs.c.project == bindparam("project"), jobs.c.request_id == bindparam("request_id"))
-_UNFINISHED = jobs.c.state.in_([state for state in JobState if not state.ended])
-_SEALED_ENV = select(jobs.c.sealed_env).where(jobs.c.id == bindparam("id"))
+_BY_ID = Prepared(_ALL.where(jobs.c.id == bindparam("id")))
+_BY_REQUEST = Prepared(_ALL.where(jobs.c.project == bindparam("project"), jobs.c.request_id == bindparam("request_id")))
+_IN_STATE = Prepared(
+    _ALL.where(jobs.c.state == bindparam("state"), jobs.c.id > bindparam("after")).order_by(jobs.c.id).limit(_BATCH)
+)
+_UNFINISHED_STATES = [state for state in JobState if not state.ended]
+_UNFINISHED = jobs.c.state.in_(_UNFINISHED_STATES)
+_SEALED_ENV = Prepared(select(jobs.c.sealed_env).where(jobs.c.id == bindparam("id")))
+_ADD_LABEL = Prepared(job_labels.insert())
+_PLUGIN, _ARRAY, _END = len(_OWN), len(_OWN) + 2, len(_OWN) + 2 + len(field_names(ArrayJob))
 
 
 def _job(row: Sequence[Any]) -> Job:
     values = runs.typed(dict(zip(_OWN, row, strict=False)))
-    values["spec"]["roles"] = [RoleSpec(**role) for role in values["spec"].get("roles", ())]
-    values["spec"] = JobSpec(**values["spec"])
+    if "roles" in (spec := values["spec"]):
+        spec["roles"] = [RoleSpec(**role) for role in spec["roles"]]
+    values["spec"] = JobSpec(**spec)
     values["usage"] = values["usage"] and Usage(**values["usage"])
-    plugin_type, custom, *array = row[len(_OWN) : len(_OWN) + 2 + len(field_names(ArrayJob))]
-    return Job(**values, plugin=plugin_type and PluginSpec(plugin_type, custom), array=array[0] and ArrayJob(*array))
+    job = Job(**values)
+    job.plugin = row[_PLUGIN] and PluginSpec(*row[_PLUGIN:_ARRAY])
+    job.array = row[_ARRAY] and ArrayJob(*row[_ARRAY:_END])
+    return job
+
+
+def _stored(spec: JobSpec) -> dict[str, Any]:
+    given = zip(field_names(JobSpec), _spec_values(spec), _DEFAULTS, strict=True)
+    return {name: value for name, value, default in given if value != default and (value or default != ())}
 
 
 def find(connection: Connection, job_id: int) -> Job | None:
-    row = connection.execute(_BY_ID, {"id": job_id}).first()
-    return _job(row) if row else None
+    return _job(row) if (row := _BY_ID.first(connection, {"id": job_id})) else None
 
 
 def find_many(connection: Connection, job_ids: Iterable[int]) -> dict[int, Job]:
@@ -66,7 +82,7 @@ def find_many(connection: Connection, job_ids: Iterable[int]) -> dict[int, Job]:
 
 
 def find_by_request(connection: Connection, project: str, request_id: str) -> Job | None:
-    row = connection.execute(_BY_REQUEST, {"project": project, "request_id": request_id}).first()
+    row = _BY_REQUEST.first(connection, {"project": project, "request_id": request_id})
     return _job(row) if row else None
 
 
@@ -80,12 +96,16 @@ def uses_upload(connection: Connection, upload: str) -> bool:
 
 
 def sealed_env(connection: Connection, job_id: int) -> bytes | None:
-    sealed: bytes | None = connection.execute(_SEALED_ENV, {"id": job_id}).scalar()
+    sealed: bytes | None = _SEALED_ENV.rows(connection, {"id": job_id})[0][0]
     return sealed
 
 
 def unfinished(connection: Connection) -> Iterator[Job]:
-    return map(_job, connection.execute(_ALL.where(_UNFINISHED)))
+    for state in _UNFINISHED_STATES:
+        after = 0
+        while batch := [*map(_job, _IN_STATE.rows(connection, {"state": state, "after": after}))]:
+            yield from batch
+            after = batch[-1].id
 
 
 def at_position(connection: Connection, pool: str, position: int) -> list[Job]:
@@ -104,13 +124,15 @@ def count_unfinished(connection: Connection) -> dict[tuple[str, JobState], int]:
 
 
 def page(connection: Connection, project: Scope, query: ListQuery) -> Page[Job]:
-    rows = _LISTING.page(connection, _ALL.where(*within(jobs, project)), query)
+    rows = job_search.page(connection, _ALL, project, query)
     return Page([_job(row) for row in rows.items], rows.resume)
 
 
 def add(transaction: Transaction, job: Job, sealed: bytes | None, inputs: Sequence[str] = ()) -> None:
     projects.ensure(transaction, job.project)
-    job.id = transaction.insert(jobs, {**{name: getattr(job, name) for name in _OWN[1:]}, "sealed_env": sealed})
+    values = {name: getattr(job, name) for name in _OWN[1:]}
+    job.id = transaction.insert(jobs, values | {"spec": _stored(job.spec), "sealed_env": sealed})
+    _add_labels(transaction, job)
     if job.plugin:
         transaction.connection.execute(plugin_specs.insert(), {"id": job.id, **new_row(job.plugin)})
     if job.array:
@@ -119,16 +141,28 @@ def add(transaction: Transaction, job: Job, sealed: bytes | None, inputs: Sequen
     runs.record(transaction, job, "SUBMITTED")
 
 
+def edit(transaction: Transaction, job: Job, **values: Any) -> None:
+    runs.update(transaction, job, **values)
+    if "labels" in values:
+        transaction.connection.execute(job_labels.delete().where(job_labels.c.job_id == job.id))
+        _add_labels(transaction, job)
+
+
+def _add_labels(transaction: Transaction, job: Job) -> None:
+    if rows := [{"job_id": job.id, "key": key, "value": value} for key, value in job.labels.items()]:
+        _ADD_LABEL.run_each(transaction.connection, rows)
+
+
 def set_plugin(transaction: Transaction, job: Job, plugin: PluginSpec) -> None:
     transaction.connection.execute(plugin_specs.update().where(plugin_specs.c.id == job.id), new_row(plugin))
     job.plugin = plugin
 
 
-def remove(transaction: Transaction, job: Job) -> None:
-    transaction.connection.execute(tasks.delete().where(tasks.c.job_id == job.id))
-    transaction.connection.execute(plugin_specs.delete().where(plugin_specs.c.id == job.id))
+def remove(transaction: Transaction, job: Job, reason: str = "REQUESTED") -> None:
+    for column in (tasks.c.job_id, job_labels.c.job_id, plugin_specs.c.id):
+        transaction.connection.execute(column.table.delete().where(column == job.id))
     arrays.remove(transaction, job.id)
     transaction.connection.execute(jobs.delete().where(jobs.c.id == job.id))
     attributes.remove_all(transaction, job.ref)
     discards.add(transaction, job.ref)
-    transaction.record(job.ref, job.name, "JOB_DELETED", "REQUESTED")
+    transaction.record(job.ref, job.name, "JOB_DELETED", reason)

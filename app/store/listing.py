@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, and_, func, literal, not_, or_, true
+from sqlalchemy import ColumnElement, Connection, Grouping, Row, Select, Table, and_, func, literal, not_, or_, true
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from app.domain.filters import Combination
 from app.domain.queries import COMPARATORS, Condition, ListQuery, Page, Test, bad_page_token
@@ -15,6 +18,17 @@ Scope = Sequence[str] | None
 Columns = Mapping[str, ColumnElement[Any]]
 
 
+class Unindexed(Grouping[Any]):
+    """Keeps SQLite off a column's indexes. Having no statistics, it would often take the wrong one."""
+
+    inherit_cache = True
+
+
+@compiles(Unindexed, "sqlite")
+def _with_plus(column: Unindexed, compiler: SQLCompiler, **options: Any) -> str:
+    return f"(+{compiler.process(column.element, **options)})"
+
+
 @dataclass(frozen=True)
 class Listing:
     """How one kind of resource is listed. `columns` has an entry for each field, and a unique `id`."""
@@ -23,15 +37,19 @@ class Listing:
     newest_first: bool
 
     def page(self, connection: Connection, statement: Select[Any], query: ListQuery) -> Page[Row[Any]]:
-        """Pages go on from the last row's sort values, so rows that come and go never shift them."""
+        return self.merged_page(connection, [statement], query)
+
+    def merged_page(self, connection: Connection, parts: Sequence[Select[Any]], query: ListQuery) -> Page[Row[Any]]:
+        """No row is in two parts. Pages go on from the last row's sort values, so new rows never shift them."""
         keys = [(self._sortable(key.field), key.descending) for key in query.order]
         keys.append((self.columns["id"], query.order[-1].descending if query.order else self.newest_first))
-        statement = statement.where(self._where(query.condition))
-        if query.after is not None:
-            statement = statement.where(_after(keys, query.after))
-        statement = statement.add_columns(*(column.label(f"sort_{index}") for index, (column, _) in enumerate(keys)))
-        statement = statement.order_by(*(column.desc() if descending else column for column, descending in keys))
-        rows = connection.execute(statement.limit(query.size + 1)).all()
+        wanted = [self._where(query.condition), *([] if query.after is None else [_after(keys, query.after)])]
+        labelled = [column.label(f"sort_{index}") for index, (column, _) in enumerate(keys)]
+        order = [column.desc() if descending else column for column, descending in keys]
+        statements = (part.where(*wanted).add_columns(*labelled).order_by(*order) for part in parts)
+        rows = [row for each in statements for row in connection.execute(each.limit(query.size + 1)).all()]
+        for place in range(-1, -1 - len(keys), -1) if len(parts) > 1 else ():
+            rows.sort(key=itemgetter(place), reverse=keys[place][1])
         return Page(rows[: query.size], list(rows[query.size - 1][-len(keys) :]) if len(rows) > query.size else None)
 
     def _sortable(self, field: str) -> ColumnElement[Any]:

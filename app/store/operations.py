@@ -1,9 +1,10 @@
 """Queries on operations."""
 
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from app.domain.errors import Code
 from app.domain.names import Ref
@@ -11,7 +12,8 @@ from app.domain.nodes import Node, NodeView, Operation, QueuedResource, Verb
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import OperationState
 from app.store.listing import Listing, Scope, within
-from app.store.rows import field_names, named_values, new_row
+from app.store.prepared import Prepared
+from app.store.rows import field_names, new_row
 from app.store.tables import operations
 from app.store.transaction import Transaction
 
@@ -39,19 +41,19 @@ _LISTING = Listing(
     newest_first=True,
 )
 _ALL = select(*(_c[name] for name in field_names(Operation)))
-_BY_UID = _ALL.where(_c.uid == bindparam("uid"))
-_BY_REQUEST = _ALL.where(_c.project == bindparam("project"), _c.request_id == bindparam("request_id"))
-_RUNNING = _ALL.where(_c.subject == bindparam("subject"), _c.end_time.is_(None))
+_BY_UID = Prepared(_ALL.where(_c.uid == bindparam("uid")))
+_BY_REQUEST = Prepared(_ALL.where(_c.project == bindparam("project"), _c.request_id == bindparam("request_id")))
+_RUNNING = Prepared(_ALL.where(_c.subject == bindparam("subject"), _c.end_time.is_(None)))
 
 
-def _operation(row: Row[Any]) -> Operation:
-    values = named_values(row, Operation)
-    return Operation(**{**values, "state": OperationState(values["state"]), "verb": Verb(values["verb"])})
+def _operation(row: Sequence[Any]) -> Operation:
+    operation = Operation(*row[: len(field_names(Operation))])
+    operation.state, operation.verb = OperationState(operation.state), Verb(operation.verb)
+    return operation
 
 
-def _first(connection: Connection, statement: Select[Any], **parameters: Any) -> Operation | None:
-    row = connection.execute(statement, parameters).first()
-    return _operation(row) if row else None
+def _first(connection: Connection, statement: Prepared, **parameters: Any) -> Operation | None:
+    return _operation(row) if (row := statement.first(connection, parameters)) else None
 
 
 def find(connection: Connection, uid: str) -> Operation | None:

@@ -4,15 +4,16 @@ from sqlalchemy import Connection, bindparam, select
 
 from app.domain.accounts import Project
 from app.domain.names import ACCOUNTS
+from app.store.prepared import Prepared
 from app.store.tables import projects
 from app.store.transaction import Transaction
 
-_BY_NAME = select(projects.c.name).where(projects.c.name == bindparam("name"))
+_BY_NAME = Prepared(select(projects.c.name).where(projects.c.name == bindparam("name")))
 
 
 def ensure(transaction: Transaction, name: str) -> None:
     """A project exists from its first use."""
-    if transaction.connection.execute(_BY_NAME, {"name": name}).first() is None:
+    if _BY_NAME.first(transaction.connection, {"name": name}) is None:
         transaction.connection.execute(projects.insert(), {"name": name, "create_time": transaction.now})
 
 

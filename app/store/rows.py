@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
-
-from sqlalchemy import Row
 
 
 @functools.cache
@@ -18,6 +17,6 @@ def new_row(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in field_names(kind) if name != "id"}
 
 
-def named_values(row: Row[Any], kind: type) -> dict[str, Any]:
+def named_values(row: Sequence[Any], kind: type) -> dict[str, Any]:
     """For a row that starts with the dataclass's fields, in its order."""
     return dict(zip(field_names(kind), row, strict=False))

@@ -128,7 +128,19 @@ jobs = Table(
     Column("sealed_env", LargeBinary()),
     Index("jobs_by_project", "project", "id"),
     Index("jobs_by_state", "state", "id"),
+    Index("jobs_by_project_and_state", "project", "state", "id"),
+    Index("jobs_by_account", "account", "id"),
     sqlite_autoincrement=True,
+)
+
+# Jobs' labels again, to find jobs by.
+job_labels = Table(
+    "job_labels",
+    metadata,
+    Column("job_id", Number, ForeignKey("jobs.id"), primary_key=True),
+    Column("key", String, primary_key=True),
+    _required("value", String),
+    Index("job_labels_by_value", "key", "value", "job_id"),
 )
 
 plugin_specs = Table(
@@ -384,6 +396,7 @@ for _table in (jobs, operations):
     _request_id = _table.c.request_id
     _partial_index(f"{_table.name}_by_request", _request_id.is_not(None), _table.c.project, _request_id, unique=True)
 _partial_index("jobs_by_alias", jobs.c.alias.is_not(None), jobs.c.project, jobs.c.alias, unique=True)
+_partial_index("jobs_by_name", jobs.c.display_name != "", jobs.c.display_name, jobs.c.id)
 _partial_index("jobs_by_upload", jobs.c.upload.is_not(None), jobs.c.upload)
 _partial_index("jobs_by_node", jobs.c.node_id.is_not(None), jobs.c.node_id)
 _partial_index("tasks_by_node", tasks.c.node_id.is_not(None), tasks.c.node_id)

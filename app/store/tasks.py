@@ -11,13 +11,14 @@ from app.domain.queries import ListQuery, Page
 from app.domain.states import TaskState
 from app.domain.tasks import NO_INDEX, Fault, Role, Task
 from app.store.listing import Listing
+from app.store.prepared import Prepared
 from app.store.rows import field_names, new_row
 from app.store.tables import allocations, tasks
 from app.store.transaction import Transaction
 
 _LISTING = Listing({"id": tasks.c.id}, newest_first=False)
-_BOOK = allocations.insert()
-_UNBOOK = allocations.delete().where(allocations.c.task_id == bindparam("id"))
+_BOOK = Prepared(allocations.insert())
+_UNBOOK = Prepared(allocations.delete().where(allocations.c.task_id == bindparam("id")))
 
 
 def _task(row: Row[Any]) -> Task:
@@ -130,14 +131,14 @@ def add(transaction: Transaction, task: Task) -> None:
     task.id = transaction.insert(tasks, values)
     if items := _booked_items(task):
         rows = [{"host": task.allocation.host, "kind": kind, "item": item, "task_id": task.id} for kind, item in items]
-        transaction.connection.execute(_BOOK, rows)
+        _BOOK.run_each(transaction.connection, rows)
     transaction.changed.add(task.owner)
 
 
 def save(transaction: Transaction, task: Task, state: TaskState, reason: str, **values: Any) -> None:
     """Stores news of a task, with or without a new state. `released=True` frees its allocation."""
     if values.get("released") and _booked_items(task):
-        transaction.connection.execute(_UNBOOK, {"id": task.id})
+        _UNBOOK.run(transaction.connection, {"id": task.id})
     if state is task.state:
         transaction.update(tasks, task, **values)
         transaction.changed.add(task.owner)

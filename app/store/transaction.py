@@ -5,10 +5,11 @@ import time
 from collections.abc import Set
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, Table, Update, bindparam
+from sqlalchemy import Connection, Table, bindparam
 
 from app.domain.names import Ref
 from app.domain.states import IllegalChange, State, is_legal
+from app.store.prepared import Prepared
 
 
 class Row(Protocol):
@@ -46,20 +47,18 @@ class Transaction:
         )
 
     def insert(self, table: Table, values: dict[str, Any]) -> int:
-        key = self.connection.execute(_insert(table), values).inserted_primary_key
-        assert key is not None
-        return int(key[0])
+        return _insert(table).insert(self.connection, values)
 
     def update(self, table: Table, row: Row, **values: Any) -> None:
         """Sets columns other than the state, in the table and on the object."""
-        self.connection.execute(_update(table), {"row_id": row.id, **values})
+        _update(table).run(self.connection, {"row_id": row.id, **values})
         _assign(row, values)
 
     def change_state(self, table: Table, row: Stateful, state: State, **values: Any) -> None:
         if not is_legal(row.state, state):
             raise IllegalChange(f"{table.name}/{row.id} may not go from {row.state} to {state}")
         parameters = {"row_id": row.id, "old_state": row.state, "state": state, **values}
-        if self.connection.execute(_conditional_update(table), parameters).rowcount != 1:
+        if _conditional_update(table).run(self.connection, parameters) != 1:
             raise IllegalChange(f"{table.name}/{row.id} is no longer {row.state}")
         _assign(row, {"state": state, **values})
 
@@ -69,15 +68,16 @@ def _assign(row: Row, values: dict[str, Any]) -> None:
         setattr(row, name, value)
 
 
-# Building a statement costs more than running it, so the common ones are built once.
-_insert = functools.cache(Table.insert)
+@functools.cache
+def _insert(table: Table) -> Prepared:
+    return Prepared(table.insert())
 
 
 @functools.cache
-def _update(table: Table) -> Update:
-    return table.update().where(table.c.id == bindparam("row_id"))
+def _update(table: Table) -> Prepared:
+    return Prepared(table.update().where(table.c.id == bindparam("row_id")))
 
 
 @functools.cache
-def _conditional_update(table: Table) -> Update:
-    return _update(table).where(table.c.state == bindparam("old_state"))
+def _conditional_update(table: Table) -> Prepared:
+    return Prepared(table.update().where(table.c.id == bindparam("row_id"), table.c.state == bindparam("old_state")))

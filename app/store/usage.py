@@ -9,11 +9,12 @@ from sqlalchemy import Connection, bindparam, func, select
 from app.domain.units import Micros
 from app.scheduler.meter import faded_seconds
 from app.scheduler.requests import DAY
+from app.store.prepared import Prepared
 from app.store.tables import outside_usage, usage
 
 _c = usage.c
 _FIGURES = [column.name for column in usage.c if not column.primary_key]
-_ADD = (
+_ADD = Prepared(
     usage.update()
     .where(*(column == bindparam(f"key_{column.name}") for column in usage.primary_key))
     .values({name: _c[name] + bindparam(f"more_{name}") for name in _FIGURES})
@@ -54,7 +55,7 @@ class Charges:
         for (day, payer), figures in self.rows.items():
             key = {"day": day, **payer._asdict()}
             more = {f"key_{name}": value for name, value in key.items()} | {f"more_{n}": v for n, v in figures.items()}
-            if not connection.execute(_ADD, more).rowcount:
+            if not _ADD.run(connection, more):
                 connection.execute(usage.insert(), key | figures)
         for (day, user), seconds in self.outside.items():
             more_time = outside_usage.update().filter_by(day=day, os_user=user)

@@ -156,6 +156,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
+    op.create_index("jobs_by_account", "jobs", ["account", "id"])
     op.create_index(
         "jobs_by_alias",
         "jobs",
@@ -165,6 +166,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("alias IS NOT NULL"),
     )
     op.create_index(
+        "jobs_by_name",
+        "jobs",
+        ["display_name", "id"],
+        sqlite_where=sa.text("display_name != ''"),
+        postgresql_where=sa.text("display_name != ''"),
+    )
+    op.create_index(
         "jobs_by_node",
         "jobs",
         ["node_id"],
@@ -172,6 +180,7 @@ def upgrade() -> None:
         postgresql_where=sa.text("node_id IS NOT NULL"),
     )
     op.create_index("jobs_by_project", "jobs", ["project", "id"])
+    op.create_index("jobs_by_project_and_state", "jobs", ["project", "state", "id"])
     op.create_index(
         "jobs_by_request",
         "jobs",
@@ -321,6 +330,15 @@ def upgrade() -> None:
         sqlite_where=sa.text("state = 'QUEUED'"),
         postgresql_where=sa.text("state = 'QUEUED'"),
     )
+    op.create_table(
+        "job_labels",
+        sa.Column("job_id", Number, nullable=False),
+        sa.Column("key", String, nullable=False),
+        sa.Column("value", String, nullable=False),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"]),
+        sa.PrimaryKeyConstraint("job_id", "key"),
+    )
+    op.create_index("job_labels_by_value", "job_labels", ["key", "value", "job_id"])
     op.create_table(
         "nodes",
         sa.Column("id", Number, nullable=False),

@@ -1,5 +1,9 @@
 import asyncio
 import dataclasses
+import itertools
+import random
+import sqlite3
+from functools import partial
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -15,6 +19,8 @@ from app.domain.tasks import Role, Task
 from app.store import jobs, runs, tables, tasks
 from app.store.database import Database
 from app.store.drivers import choose_driver
+
+REFUSALS = (IntegrityError, sqlite3.IntegrityError)
 
 
 class Store:
@@ -45,7 +51,7 @@ def store(tmp_path, new_database_url):
 def add_job(transaction, name="", priority=0, labels=None, **fields):
     fields |= dict.fromkeys(("create_time", "queue_time", "position"), transaction.now)
     named = {"project": "p", "account": "ann", "pool": "local", "display_name": name, "type": "COMMAND"}
-    job = Job(**named, priority=priority, labels=labels or {}, spec=JobSpec("true"), **fields)
+    job = Job(**named | fields, priority=priority, labels=labels or {}, spec=JobSpec("true"))
     jobs.add(transaction, job, None)
     return job
 
@@ -90,7 +96,7 @@ def test_the_database_refuses_a_double_booking(store, second):
     def book_again(transaction):
         return add_task(transaction, *second[:-1], port=second[-1])
 
-    with pytest.raises(IntegrityError):
+    with pytest.raises(REFUSALS):
         store.write(book_again)
     assert store.count(tables.tasks) == 1
     store.write(lambda t: tasks.save(t, first, TaskState.SUCCEEDED, "EXITED", released=True))
@@ -125,7 +131,8 @@ def test_waiting_writes_share_a_commit_and_fail_alone(store):
         writes = (store.database.write("test", work) for work in (add_job, fail, add_job, double_book, add_job))
         return await asyncio.gather(*writes, return_exceptions=True)
 
-    assert [type(result) for result in store.run(together())] == [Job, KeyError, Job, IntegrityError, Job]
+    kinds = [Job, KeyError, Job, REFUSALS, Job]
+    assert [*map(isinstance, store.run(together()), kinds)] == [True] * 5
     assert (len(commits), store.count(tables.jobs), store.count(tables.events)) == (1, 3, 3)
 
 
@@ -142,6 +149,11 @@ SAMPLES = [
     {"name": "é'; DROP TABLE jobs; --", "priority": 0, "labels": {"team": ""}},
     {"name": "", "priority": 5, "exit_code": 3},
 ]
+
+
+def searched_fields(job):
+    own = {name: getattr(job, name) for name in ("labels", "priority", "state", "account")}
+    return own | {"displayName": job.display_name, "exitCode": job.exit_code}
 
 
 def test_filters_mean_the_same_in_sql_as_in_memory(store):
@@ -163,17 +175,8 @@ def test_filters_mean_the_same_in_sql_as_in_memory(store):
         "priority < 999999999999999999 state = queued": [0, 1, 2, 3, 4],
     }.items():
         query = ListQuery(9, read_filter(text, jobs.FIELDS), read_order("id", jobs.FIELDS))
-        in_sql = store.read(lambda connection, query=query: jobs.page(connection, "p", query)).items
-        fields = [
-            {
-                "displayName": j.display_name,
-                "labels": j.labels,
-                "exitCode": j.exit_code,
-                "priority": j.priority,
-                "state": j.state,
-            }
-            for j in stored
-        ]
+        in_sql = store.read(lambda connection, query=query: jobs.page(connection, ["p"], query)).items
+        fields = map(searched_fields, stored)
         assert [job.id - stored[0].id for job in in_sql] == expected, text
         assert [index for index, item in enumerate(fields) if matches(query.condition, item)] == expected, text
 
@@ -190,3 +193,44 @@ def test_pages_follow_the_order(store, order, expected):
         page = store.read(lambda connection, query=query: jobs.page(connection, None, query))
         seen, after = seen + [job.id - first for job in page.items], page.resume
     assert (seen, after) == (expected, None)
+
+
+def test_every_way_through_the_indexes_finds_what_a_plain_search_does(store):
+    pick = random.Random(1).choice
+
+    def fill(transaction):
+        made = []
+        for _ in range(150):
+            fields = {"project": pick("pqr"), "account": pick(["ann", "bob"]), "state": pick([*JobState])}
+            made.append(job := add_job(transaction, pick(["", "a", "b"]), pick([0, 1]), {"team": "old"}, **fields))
+            jobs.edit(transaction, job, labels=pick([{}, {"team": "x"}, {"team": "y", "other": "x"}]))
+        return made
+
+    stored = store.write(fill)
+    terms = ["state = QUEUED", "(state = FAILED OR state = RUNNING)", "state = SUCCEEDED", "NOT state = QUEUED"]
+    terms += ["labels.team = x", "labels.team = old", "displayName = a", "account = bob", ""]
+    terms += ["(state = QUEUED OR account = bob)"]
+    for pair in itertools.combinations(terms, 2):
+        scope, order = pick([None, ["p"], ["p", "q"]]), pick(["", "priority desc, id desc"])
+        condition, seen, after = read_filter(" ".join(pair), jobs.FIELDS), [], None
+        while after is not None or not seen:
+            query = ListQuery(7, condition, read_order(order, jobs.FIELDS), after)
+            page = store.read(partial(jobs.page, project=scope, query=query))
+            seen, after = [*seen, page.items], page.resume
+        wanted = [
+            job
+            for job in sorted(stored, key=lambda job: (job.priority if order else 0, job.id), reverse=True)
+            if job.project in (scope or "pqr") and matches(condition, searched_fields(job))
+        ]
+        assert [job.id for items in seen for job in items] == [job.id for job in wanted], (pair, scope, order)
+
+
+def test_a_slow_search_lets_other_work_in(store):
+    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1e6) SELECT count(*) FROM n"
+
+    async def race():
+        search = asyncio.create_task(store.database.search(lambda each: each.exec_driver_sql(counting).scalar()))
+        await asyncio.sleep(0)
+        return search.done(), await search
+
+    assert store.run(race()) == (False, 10**6)

@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from functools import cached_property
 from typing import Any, TypeVar, cast, get_origin
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
-from starlette.datastructures import Headers, QueryParams
 from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import Receive, Scope
 
 from app.api.google.bodies import parse_json, read_body
 from app.api.google.concealing import concealing
 from app.api.google.errors import ErrorReply
+from app.api.google.signatures import Signature
 from app.api.google.wire import Message
 from app.domain.errors import InvalidArgument, Unauthenticated, suggestion
 from app.domain.names import camel_case
@@ -25,7 +27,6 @@ T = TypeVar("T")
 
 # Google's clients add these to any call.
 _IGNORED_PARAMETERS = frozenset({"alt", "$alt", "$.xgafv", "prettyPrint", "$prettyPrint", "fields", "quotaUser"})
-_JSON_HEADERS = Headers({"content-type": "application/json"})
 
 
 class Call(Request):
@@ -54,32 +55,36 @@ class Call(Request):
 
 class ApiRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-        parameters = dict(_query_parameters(self.dependant))
-        takes_json, for_tasks = self.body_field is not None, self.path.startswith("/v1/self")
+        async def handle(request: Request) -> Response:
+            return await self.handle_directly(request.scope, request.receive)
 
-        needs_token = (self.openapi_extra or {}).get("security") != []
+        return handle
 
-        async def prepare_and_handle(request: Request) -> Response:
-            call = Call(request.scope, request.receive)
-            call.services = cast(Services, request.app.state.services)
-            if needs_token:
-                call.caller = await call.services.accounts.authenticate(bearer_token(call))
-                if not for_tasks:
-                    authorize(call.caller)
-            for name, value in call.path_params.items():
-                _check_parameter(name, value)
-            call._query_params = _read_query(call.scope["query_string"], parameters)
-            if takes_json:
-                limits = call.services.settings.limits
-                message = parse_json(await read_body(call, limits.body_size, "limits.body_size"), limits.body_nesting)
-                # FastAPI takes the body from these, whatever type the client declared.
-                call._body, call._json, call._headers = b"{}", message, _JSON_HEADERS
-            return await (
-                handle(call) if not needs_token or call.caller.admin else concealing(call.caller, handle(call))
-            )
+    async def handle_directly(self, scope: Scope, receive: Receive) -> Response:
+        call = Call(scope, receive)
+        call.services = cast(Services, scope["app"].state.services)
+        if needs_token := not self.openapi_extra or self.openapi_extra.get("security") != []:
+            call.caller = await call.services.accounts.authenticate(bearer_token(call))
+            if not self.path.startswith("/v1/self"):
+                authorize(call.caller)
+        for name, value in scope["path_params"].items():
+            _check_parameter(name, value)
+        given = scope["path_params"] | _read_query(scope["query_string"], self._query_parameters)
+        if self.dependant.body_params:
+            limits = call.services.settings.limits
+            call._json = parse_json(await read_body(call, limits.body_size, "limits.body_size"), limits.body_nesting)
+        handling = self._signature.call(call, given)
+        return cast(
+            Response, await (handling if not needs_token or call.caller.admin else concealing(call.caller, handling))
+        )
 
-        return prepare_and_handle
+    @cached_property
+    def _query_parameters(self) -> dict[str, bool]:
+        return dict(_query_parameters(self.dependant))
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.dependant)
 
 
 def api_router(prefix: str, tag: str, id_suffix: str = "", error: type[Message] = ErrorReply) -> APIRouter:
@@ -109,10 +114,9 @@ def _query_parameters(dependant: Dependant) -> Iterator[tuple[str, bool]]:
         yield from _query_parameters(dependency)
 
 
-def _read_query(query: bytes, known: dict[str, bool]) -> QueryParams:
+def _read_query(query: bytes, known: dict[str, bool]) -> dict[str, Any]:
     """A misspelt parameter is refused: ignoring `validateonly=true` would run the job."""
-    found: dict[str, str] = {}
-    repeated: list[tuple[str, str]] = []
+    found: dict[str, Any] = {}
     for given, value in parse_qsl(query.decode("latin-1"), errors="surrogateescape") if query else ():
         if (name := camel_case(given)) in _IGNORED_PARAMETERS:
             continue
@@ -121,12 +125,12 @@ def _read_query(query: bytes, known: dict[str, bool]) -> QueryParams:
             raise InvalidArgument(f"unknown query parameter; {hint}", field=field_path([given]))
         _check_parameter(name, value)
         if known[name]:
-            repeated.append((name, value))
+            found.setdefault(name, []).append(value)
             continue
         if name in found and name != "updateMask" and found[name] != value:
             raise InvalidArgument("is given twice", field=name)
         found[name] = f"{found[name]},{value}" if name == "updateMask" and name in found else value
-    return QueryParams([*found.items(), *repeated])
+    return found
 
 
 def _check_parameter(name: str, value: str) -> None:

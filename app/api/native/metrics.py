@@ -1,5 +1,6 @@
 """Prometheus metrics for devices, the queue and requests."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from fastapi import Response
@@ -21,6 +22,7 @@ REQUESTS = Histogram(
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30),
     registry=None,
 )
+request_times = functools.cache(REQUESTS.labels)
 _PROCESS = ProcessCollector(registry=None)
 _DEVICE_GAUGES = {
     "healthy": "1 if it is healthy.",

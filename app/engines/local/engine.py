@@ -71,7 +71,7 @@ class LocalEngine:
         self._sampler = Sampler(self._inventory)
         self._meter = TaskMeter()
         self._deferred: dict[int, Launch] = {}
-        """Starts that wait until their devices have been inspected."""
+        """Starts that wait until their devices have been inspected, or for space on the disk."""
         self._staging: dict[int, Launch] = {}
         """Starts whose folders are being got ready."""
         self._suspicious: dict[int, dict[str, Any]] = {}
@@ -124,6 +124,12 @@ class LocalEngine:
 
     def start(self, launch: Launch) -> None:
         if launch.task_id in self._staging:
+            return
+        self._deferred.pop(launch.task_id, None)
+        if self._files.disk_is_full():
+            # Failing it would fail the whole queue, one job after another.
+            self._deferred[launch.task_id] = launch
+            self._emit(TaskReport(launch.task_id, message="it waits for space on the disk of the server's data folder"))
             return
         try:
             user = find_user(launch.user, launch.may_be_root) if launch.user else None
@@ -231,6 +237,7 @@ class LocalEngine:
         for count in itertools.count(1):
             await asyncio.sleep(interval / looks_per_sample)
             try:
+                self._start_deferred()
                 if count % looks_per_sample:
                     await self._look()
                 else:

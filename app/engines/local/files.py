@@ -13,6 +13,8 @@ from app.domain.tasks import Stream
 from app.engines.interface import LogRead
 from app.engines.local import users
 
+_LEAST_SPACE, _FEWEST_INODES = 2**20, 64
+
 
 class TaskFiles:
     def __init__(self, data_folder: Path) -> None:
@@ -29,6 +31,16 @@ class TaskFiles:
             os.chmod(path, mode)
         if open_to_users:
             os.chmod(self._root, os.stat(self._root).st_mode & 0o7755 | 0o011)
+
+    def disk_is_full(self) -> bool:
+        """Or so nearly that a task's folders and its record might not fit."""
+        try:
+            disk = os.statvfs(self._root)
+        except OSError:
+            return False
+        space = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+        # Some file systems count neither.
+        return bool((disk.f_blocks and space < _LEAST_SPACE) or (disk.f_files and disk.f_ffree < _FEWEST_INODES))
 
     @property
     def work(self) -> str:

@@ -313,7 +313,7 @@ class Tasks:
         task.status["end_time"] = _now()
         del self._live[task.status["id"]]
         self._publish(task)
-        tracking.remove_cgroup(task.tree and task.tree.cgroup)
+        self._tracker.give_back(task.tree and task.tree.cgroup)
 
     def _begin_sweep(self, task: Task, litter: Litter) -> bool:
         # In a tree of its own, or it would be born into the next task's cgroup.

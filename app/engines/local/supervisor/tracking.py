@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 _RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
+_MOST_SPARES = 16
 
 
 class Tree(NamedTuple):
@@ -30,6 +31,7 @@ class Tracker:
         self._own_limit = resource.getrlimit(_RLIMIT_LOCKS)
         self._home = _own_cgroup()
         self._waiting_in: str | None = None
+        self._spares: list[str] = []
 
     def new_tree(self, with_cgroup: bool, uid: int | None) -> Tree:
         ceiling = self._own_limit[1] if self._own_limit[1] != resource.RLIM_INFINITY else 2**62
@@ -56,18 +58,34 @@ class Tracker:
         """Waits in the next task's cgroup. A move can take milliseconds, which no start should have to wait for."""
         if self._waiting_in or not self._home:
             return
-        path = f"{self._home}/corral-{os.getpid()}-{os.urandom(6).hex()}"
+        spare = self._spares.pop() if self._spares else None
+        path = spare or f"{self._home}/corral-{os.getpid()}-{os.urandom(6).hex()}"
         try:
-            os.mkdir(path)
+            if not spare:
+                os.mkdir(path)
             _write(f"{path}/cgroup.procs", b"0")
             self._waiting_in = path
         except OSError:
             remove_cgroup(path)
+            if spare:
+                self.prepare_cgroup()
+                return
             with contextlib.suppress(OSError):
                 _write(f"{self._home}/cgroup.procs", b"0")
             self._home = None
 
+    def give_back(self, cgroup: str | None) -> None:
+        """An empty one serves again, since making and removing one costs a good part of a start."""
+        if cgroup and cgroup.startswith(f"{self._home}/corral-{os.getpid()}-") and len(self._spares) < _MOST_SPARES:
+            with contextlib.suppress(OSError):
+                if os.stat(cgroup).st_nlink == 2 and read_file(f"{cgroup}/cgroup.events") == b"populated 0\nfrozen 0\n":
+                    self._spares.append(cgroup)
+                    return
+        remove_cgroup(cgroup)
+
     def leave_cgroup(self) -> None:
+        while self._spares:
+            remove_cgroup(self._spares.pop())
         if self._waiting_in:
             with contextlib.suppress(OSError):
                 _write(f"{self._home}/cgroup.procs", b"0")

@@ -1,0 +1,25 @@
+"""Corral, through HTTP."""
+
+import time
+
+from benchmarks.rig import Client
+
+
+class Corral:
+    def __init__(self, server):
+        self._client = Client(server)
+
+    def start_now(self, command):
+        return self.submit_each([command], 1)
+
+    def submit_each(self, commands, slots, **fields):
+        asked = time.time()
+        for command in commands:
+            self._last = self._client.submit(command, slots, **fields)
+        return asked
+
+    def submit_array(self, command, size):
+        return self.submit_each([command], 1, array={"size": size})
+
+    def settle(self):
+        self._client.wait(self._last)

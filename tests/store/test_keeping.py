@@ -1,0 +1,136 @@
+"""Backups, and what is forgotten in time."""
+
+import asyncio
+import contextlib
+import shutil
+import sqlite3
+import threading
+
+import pytest
+
+from app.store import schema
+from app.store.database import Database
+from app.store.drivers import choose_driver
+from tests.harness.server import ROOT
+from tests.harness.waiting import eventually
+
+
+def open_database(file):
+    async def open_and_close():
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback((database := Database(choose_driver(None, file))).close)
+            await database.open()
+
+    asyncio.run(open_and_close())
+
+
+def test_a_backup_taken_while_serving_is_restored(make_server, new_database_url, tmp_path, gate):
+    server = make_server("2xv4-8", database_url=new_database_url()).start()
+    api, busy, acknowledged = server.api, threading.Event(), []
+    ann, node = api.new_account("ann"), api.create_node("n")
+    done = api.wait(api.submit("echo said; echo kept > $CORRAL_OUTPUT_DIR/result"), "SUCCEEDED")
+    running = api.submit(f"echo up; {gate.wait}", 4)
+    waiting = api.submit("echo $KEY", 4, secrets={"KEY": "sealed"})
+    api.until_logged(running, "up")
+
+    def keep_busy():
+        while not busy.is_set():
+            acknowledged.append(api.submit("true", 0))
+
+    (writer := threading.Thread(target=keep_busy)).start()
+    try:
+        before = eventually(lambda: acknowledged[5:] and acknowledged[:])
+        server.cli("backup", tmp_path / "copy", "--files", env={"CORRAL_DATABASE_URL": server.database_url or ""})
+    finally:
+        busy.set()
+        writer.join()
+    server.close()
+    shutil.rmtree(server.folder)
+    gate.open()
+
+    restored = make_server("2xv4-8", folder=tmp_path / "copy").start()
+    api = restored.api
+    assert (restored.token, api.logs(done), api.file(done, "result")) == (server.token, "said\n", "kept\n")
+    assert api.wait(running, "SUCCEEDED")["attempt"] == 2
+    assert api.logs(api.wait(waiting, "SUCCEEDED")) == "sealed\n"
+    assert {api.wait(job)["state"] for job in before} == {"SUCCEEDED"}
+    assert api.until_node(node, "READY")["id"] == node["id"]
+    assert api.get(f"/v1/{done['name']}", headers={"Authorization": f"Bearer {ann.token['token']}"})["id"] == done["id"]
+    assert int(api.submit("true")["id"]) > int(acknowledged[-1]["id"])
+
+
+def test_a_backup_that_cannot_be_made_says_why_and_leaves_nothing(make_server, postgres, tmp_path):
+    server, other = (make_server("cpu-1", database_url=postgres.new_database()).start() for _ in range(2))
+    (place := tmp_path / "backups").mkdir()
+    own = f"--database-url={server.database_url}"
+    for arguments, expected in {
+        (place / "a",): "pass the server's --database-url",
+        (place / "a", f"--database-url={other.database_url}"): "belongs to another database",
+        (place / "a", f"--database-url={postgres.new_database()}"): "not of this version",
+        (place / "a", f"{own}_missing"): "does not exist",
+        (place / "a", f"--data-dir={place}"): "no server has used",
+        (place, own): "already exists",
+        (place / "a/b", own): "create it first",
+        (server.folder / "a", own): "inside the data folder",
+    }.items():
+        assert expected in server.cli("backup", *arguments, expect=1).stderr
+    assert [*place.iterdir()] == []
+
+
+def test_sqlite_is_copied_before_a_migration(tmp_path, monkeypatch):
+    def tables_in(file):
+        with contextlib.closing(sqlite3.connect(file)) as connection:
+            return {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+
+    for _ in range(2):
+        open_database(file := tmp_path / "corral.db")
+    assert [*tmp_path.glob("*.schema-*")] == []
+    before, head = tables_in(file), max(each.name[:4] for each in (ROOT / "migrations/versions").glob("*.py"))
+    shutil.copytree(ROOT / "migrations", later := tmp_path / "later")
+    (later / "versions/next.py").write_text(
+        f"from alembic import op\nrevision, down_revision = 'next', '{head}'\n"
+        "def upgrade():\n    op.execute('CREATE TABLE added (id INTEGER)')\n"
+    )
+    (config := schema.alembic_config()).set_main_option("script_location", str(later))
+    monkeypatch.setattr(schema, "alembic_config", lambda: config)
+
+    (copy := tmp_path / f"corral.db.schema-{head}").mkdir()
+    with pytest.raises(schema.StartupError, match="was not upgraded"):
+        open_database(file)
+    assert tables_in(file) == before
+    copy.rmdir()
+    open_database(file)
+    assert (tables_in(copy), tables_in(file), copy.stat().st_mode & 0o777) == (before, before | {"added"}, 0o600)
+
+
+def test_what_ended_long_ago_goes_with_its_files(make_server, new_database_url, gate):
+    server = make_server("2xv4-8", database_url=new_database_url()).start()
+    api = server.api
+    running = api.until(api.submit(gate.wait), "RUNNING")
+    node = api.finish(old_operation := api.begin_create("n"))
+    work = "echo said; touch $CORRAL_OUTPUT_DIR/result"
+    old = [api.submit(work, array={"size": 2}, labels={"a": "b"}), *(api.submit(work) for _ in range(45))]
+    ended_lately = api.wait(api.submit(work, after=[{"job": job["id"]} for job in old]), "SUCCEEDED")
+    server.stop()
+    age = 91 * 86400 * 10**6
+    server.sql(f"UPDATE jobs SET create_time = create_time - {age}")
+    server.sql(f"UPDATE jobs SET end_time = end_time - {age} WHERE id != {ended_lately['id']}")
+    server.sql(f"UPDATE operations SET create_time = create_time - {age}, end_time = end_time - {age}")
+    server.sql(f"UPDATE events SET time = time - {age}")
+
+    api = server.start().api
+    new_operation = api.operate(node, "stop")
+    eventually(lambda: api.events(ended_lately) == [])
+    assert [job["id"] for job in api.get(api.jobs)["jobs"]] == [ended_lately["id"], running["id"]]
+    assert [(each["type"], each["reason"]) for each in api.events(old[0])] == [("JOB_DELETED", "EXPIRED")]
+    api.refused("NOT_FOUND", "GET", f"/v2/{old_operation['name']}")
+    assert api.finish(new_operation)["state"] == "STOPPED"
+    eventually(lambda: {each.name for each in server.folder.glob("*/jobs/*")} == {ended_lately["id"], running["id"]})
+    assert api.logs(ended_lately) == "said\n"
+
+
+def test_retention_can_be_short_and_the_last_event_stays(make_server):
+    api = make_server("cpu-1", config='[limits]\nretention = "1s"').start().api
+    api.submit("true")
+    eventually(lambda: [each["type"] for each in api.get("/v1/events")["events"]] == ["JOB_DELETED"])
+    assert api.get(api.jobs)["lastEventId"] == api.get("/v1/events")["events"][0]["id"]
