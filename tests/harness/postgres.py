@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 import pwd
@@ -6,6 +7,8 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+
+from tests.harness.waiting import eventually
 
 
 def find_binaries():
@@ -22,9 +25,9 @@ def free_port():
 class Postgres:
     """A temporary cluster on loopback."""
 
-    def __init__(self, binaries, durable=False):
+    def __init__(self, binaries, durable=False, inside=None):
         self._binaries = binaries
-        self._folder = Path(tempfile.mkdtemp(prefix="corral-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="corral-postgres-", dir=inside))
         self._numbers = itertools.count()
         self._as_user = {}
         self.port = free_port()
@@ -39,8 +42,27 @@ class Postgres:
     def start(self):
         self._run("pg_ctl", "start", "--wait", "-D", "data", "-l", "log", "-o", self._options)
 
-    def stop(self):
-        self._run("pg_ctl", "stop", "--wait", "-D", "data", "-m", "fast")
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "stop", "--wait", "-D", "data", "-m", mode)
+
+    def restart(self, mode):
+        """Also one that has crashed."""
+        with contextlib.suppress(AssertionError):
+            self.stop(mode)
+        self.start()
+
+    def ensure_running(self):
+        """It gives up when it cannot recover on a full disk."""
+
+        def answers():
+            with contextlib.suppress(AssertionError):
+                self._run("pg_isready", "-h", "127.0.0.1", "-p", str(self.port))
+                return True
+            with contextlib.suppress(AssertionError):
+                self.start()
+            return False
+
+        eventually(answers, 60)
 
     def remove(self):
         self.stop()

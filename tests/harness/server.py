@@ -27,7 +27,9 @@ def clean_environment(**extra):
 class Server:
     """`corral serve` as a real process."""
 
-    def __init__(self, folder, *simulate, database_url=None, config="", env=None, command=(CORRAL, "serve")):
+    def __init__(
+        self, folder, *simulate, database_url=None, config="", env=None, command=(CORRAL, "serve"), output=None
+    ):
         self.folder = folder
         self.database_url = database_url
         self.simulate = simulate
@@ -35,7 +37,7 @@ class Server:
         self.port = 0
         self._command = command
         self._process = None
-        self._output = folder.with_suffix(f".{os.urandom(3).hex()}.log")
+        self._output = output or folder.with_suffix(f".{os.urandom(3).hex()}.log")
         folder.mkdir(exist_ok=True)
         (folder / "corral.toml").write_text(config)
 
@@ -57,7 +59,8 @@ class Server:
     def supervisor_pid(self):
         return int(eventually(lambda: (self.folder / "supervisor/lock").read_text()))
 
-    def start(self, timeout=60):
+    def launch(self):
+        """Does not wait for it."""
         with self._output.open("w") as output:
             self._process = subprocess.Popen(
                 self.arguments,
@@ -67,8 +70,18 @@ class Server:
                 env=clean_environment(**self.env),
                 cwd=self.folder.parent,
             )
-        eventually(lambda: "Try:" in self.output or self._process.poll() is not None, timeout)
-        assert self._process.poll() is None, self.output
+
+    def came_up(self, timeout=60):
+        eventually(lambda: "Try:" in self.output or not self.is_alive, timeout)
+        return self.is_alive
+
+    @property
+    def is_alive(self):
+        return self._process.poll() is None
+
+    def start(self, timeout=60):
+        self.launch()
+        assert self.came_up(timeout), self.output
         self.url, self.port = re.search(r"serving at (\S+:(\d+))", self.output).groups()
         self.token = (self.folder / "token").read_text().strip()
         self.api = Api(self.url, self.token)
@@ -137,7 +150,7 @@ class Server:
         """Ends all work, and checks that nothing is left and that nothing crashed."""
         if self._process is None:
             return
-        if self._process.poll() is not None:
+        if not self.is_alive:
             self.start()
         try:
             self.api.clear()

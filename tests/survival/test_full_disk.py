@@ -1,0 +1,57 @@
+import io
+import os
+import tarfile
+
+import pytest
+
+from tests.harness.disk import Disk, need_root
+from tests.harness.network import enter_own_network
+from tests.harness.server import Server
+from tests.harness.waiting import Gate, eventually
+
+
+@pytest.fixture
+def disk(request, open_folder):
+    """None outside the test's own namespace."""
+    need_root()
+    made = Disk(open_folder / "disk") if enter_own_network(request) else None
+    yield made
+    if made:
+        made.remove()
+
+
+def test_a_full_disk_gives_clear_errors_and_the_server_recovers(disk, tmp_path):
+    if not disk:
+        return
+    server = Server(disk.path / "data", "cpu-1", output=tmp_path / "server.log").start()
+    api, gate = server.api, Gate(tmp_path)
+    jobs = [api.submit(f"echo $$; {gate.wait}; seq 100000"), api.submit("true")]
+    eventually(lambda: api.logs(jobs[0]))
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as packed:
+        packed.add(os.__file__, "file")
+    with disk.full():
+        assert "disk is full" in api.refused("UNAVAILABLE", "POST", api.jobs, {"command": "true"})
+        uploads = api.jobs.replace("jobs", "uploads")
+        assert "No space left" in api.refused("UNAVAILABLE", "POST", uploads, content=archive.getvalue())
+        gate.open()
+        assert len(api.get(api.jobs)["jobs"]) == 2
+    assert [api.wait(job, "SUCCEEDED")["attempt"] for job in [*jobs, api.submit("true")]] == [1, 1, 1]
+    server.close()
+
+
+def test_jobs_wait_for_space_when_only_the_data_folder_is_full(disk, tmp_path):
+    if not disk:
+        return
+    url = f"sqlite:///{tmp_path}/elsewhere.db"
+    server = Server(disk.path / "data", "cpu-2", database_url=url, output=tmp_path / "server.log").start()
+    api = server.api
+    with disk.full():
+        kept, dropped = api.submit("echo ran"), api.submit("echo ran")
+        server.kill()
+        api = server.start().api
+        eventually(lambda: "waits for space" in api.tasks(kept)[0].get("message", ""))
+        assert api.tasks(kept)[0]["state"] == "STARTING"
+        api.wait(api.act(dropped, "cancel"), "CANCELLED")
+    assert (api.wait(kept, "SUCCEEDED")["attempt"], api.logs(kept), api.logs(dropped)) == (1, "ran\n", "")
+    assert "message" not in api.tasks(kept)[0]
+    server.close()
