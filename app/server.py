@@ -22,6 +22,7 @@ import uvloop
 
 from app import dashboard
 from app.api.application import Application
+from app.api.protocol import BoundedProtocol
 from app.config_file import load_settings
 from app.controller.controller import Controller
 from app.controller.launches import Launcher
@@ -148,7 +149,7 @@ class _HttpServer(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 application,
-                http="httptools",
+                http=BoundedProtocol,
                 ws="websockets-sansio",
                 ws_max_size=2**20,
                 ws_per_message_deflate=False,

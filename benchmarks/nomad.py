@@ -58,5 +58,5 @@ def figures(cluster):
 
 if __name__ == "__main__":
     with Cluster() as made:
-        missed = report(figures(made.start(*["--simulate h100-4"] * 2)), "Plain Nomad")
+        missed = report(figures(made.start(*["--simulate h100-4"] * 2)), bare="Plain Nomad")
     sys.exit(missed)

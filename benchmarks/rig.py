@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shlex
 import statistics
 import time
@@ -85,6 +86,10 @@ def resident_mb(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
+def peak_mb(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
 def written(value, unit):
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
@@ -103,7 +108,7 @@ def missed(figure):
     return figure.at_most is not None and figure.value > figure.at_most
 
 
-def report(figures, bare="Bare"):
+def report(figures, own="Corral", bare="Bare"):
     """Prints each as it comes. Returns whether a target was missed."""
-    print(f"| Workload | Corral | {bare} | Ratio | At most |\n|---|---|---|---|---|")
+    print(f"\n| Workload | {own} | {bare} | Ratio | At most |\n|---|---|---|---|---|")
     return any([print(row(figure), flush=True) or missed(figure) for figure in figures])  # noqa: C419

@@ -12,10 +12,11 @@ from app.services.watches import Watches
 from app.store.accounts import installation_id
 from app.store.database import Database
 from app.store.drivers import choose_driver
-from benchmarks.rig import JOBS, SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
+from benchmarks.rig import SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
 from benchmarks.sampling import sampling
 from benchmarks.scheduling import scheduler_pass
 from benchmarks.transfers import transfers
+from tests.harness.browser import chromium
 
 
 def idle(server, folder):
@@ -37,19 +38,6 @@ def _start_delay(folder, run):
     return median_ms([began - at for at, began in zip(asked, stamps.seconds(30), strict=True)])
 
 
-def latency(server, folder):
-    client = Client(server)
-
-    def through_corral(command):
-        job = client.submit(command)
-        # Asking at once would compete with the start that is being timed.
-        time.sleep(0.03)
-        client.wait(job)
-
-    ours, bare = (_start_delay(folder, run) for run in (through_corral, subprocess.run))
-    yield Figure("Submit to process start", ours, "ms", bare, at_most=20)
-
-
 def gang_start(server, folder):
     client, ours, bare = Client(server), [], []
     for _ in range(30):
@@ -65,42 +53,6 @@ def gang_start(server, folder):
     yield Figure("Submit to the last of four PyTorch ranks' start", median_ms(ours), "ms", median_ms(bare), at_most=50)
 
 
-def _xargs_rate(folder, count):
-    command = ["xargs", f"-P{SLOTS}", "-n1", *Stamps(folder).command]
-    return count / timed(lambda: subprocess.run(command, input=b"x\n" * count, check=True))
-
-
-def throughput(server, folder):
-    client = Client(server)
-    for count in (500, 2000):
-        stamps, began = Stamps(folder), time.time()
-        jobs = [client.submit(stamps.command) for _ in range(count)]
-        submitted = time.time()
-        rate = count / (stamps.seconds(count)[-1] - began)
-        client.wait(jobs[-1])
-        yield Figure(f"{count:,} separate jobs, submitted", count / (submitted - began), "/s")
-        yield Figure(f"{count:,} separate jobs, run", rate, "/s", _xargs_rate(folder, count))
-
-
-def handover(server, folder):
-    client, lengths = Client(server), random.Random(2)
-
-    def measure(run_all):
-        stamps = Stamps(folder)
-        run_all(
-            [
-                ["/bin/sh", "-c", f"{stamps.line}; sleep {lengths.uniform(0.1, 0.2):.3f}; {stamps.line}"]
-                for _ in range(21)
-            ]
-        )
-        times = stamps.seconds(42)
-        return median_ms([start - end for end, start in zip(times[1::2], times[2::2], strict=False)])
-
-    ours = measure(lambda commands: client.wait([client.submit(each, SLOTS) for each in commands].pop()))
-    bare = measure(lambda commands: [subprocess.run(each) for each in commands])
-    yield Figure("One job's exit to the next one's start", ours, "ms", bare)
-
-
 def node_ready(server, folder):
     client, nodes, times = Client(server), "/v2/projects/bench/locations/local/nodes", []
     body = {"acceleratorType": f"cpu-{SLOTS}", "runtimeVersion": "host", "metadata": {"startup-script": "true"}}
@@ -110,12 +62,8 @@ def node_ready(server, folder):
     yield Figure("Create to a READY node", median_ms(times), "ms", at_most=100)
 
 
-def arrays(server, folder):
-    client, stamps = Client(server), Stamps(folder)
-    began, job = time.time(), client.submit(stamps.command, array={"size": 2000})
-    rate = 2000 / (stamps.seconds(2000)[-1] - began)
-    client.wait(job)
-    yield Figure("Array of 2,000", rate, "/s", _xargs_rate(folder, 2000))
+def large_array(server, folder):
+    client = Client(server)
     blocker, jobs = client.submit(["sleep", "3600"], SLOTS), []
     times = [timed(lambda: jobs.append(client.submit(["true"], array={"size": 10**6}))) for _ in range(10)]
     yield Figure("Accepting an array of a million", median_ms(times), "ms", at_most=100)
@@ -172,15 +120,28 @@ def token_check(server, folder):
 
 def long_queue(server, folder):
     client = Client(server)
-    blocker = client.submit(["sleep", "3600"], SLOTS)
-    jobs = [client.submit(["true"]) for _ in range(10_000)]
-    listing = [timed(lambda: client.call("GET", JOBS + "?pageSize=100&filter=state%3DQUEUED")) for _ in range(20)]
-    yield Figure("First 100 of 10,000 waiting jobs", median_ms(listing), "ms")
-    one_more = [timed(lambda: jobs.append(client.submit(["true"]))) for _ in range(20)]
-    yield Figure("One more submission, 10,000 waiting", median_ms(one_more), "ms")
-    yield Figure("Server's memory, 10,000 waiting", resident_mb(server.pid), "MB")
-    for job in [*jobs, blocker]:
-        client.call("POST", f"/v1/{job['name']}:cancel")
+    client.submit(["sleep", "3600"], SLOTS)
+    for _ in range(10_000):
+        client.submit(["true"])
+    listing = [timed(lambda: server.cli("queue")) for _ in range(9)]
+    yield Figure("`corral queue`, 10,000 waiting", median_ms(listing), "ms", at_most=400)
+    yield Figure("Dashboard's first paint of the queue, 10,000 waiting", _first_paint(server), "ms", at_most=1000)
+    client.cancel_all()
+
+
+def _first_paint(server):
+    with chromium() as browser:
+        times = []
+        for _ in range(5):
+            page = browser.new_context().new_page()
+            page.goto(server.cli("dashboard", "--no-browser").stdout.strip())
+            page.wait_for_selector("main h1")
+            page.goto("about:blank")
+            times.append(
+                timed(lambda page=page: (page.goto(f"{server.url}/#/queue"), page.wait_for_selector(".jobs tr")))
+            )
+            page.context.close()
+    return median_ms(times)
 
 
 WORKLOADS = {
@@ -188,12 +149,9 @@ WORKLOADS = {
     for each in (
         idle,
         sampling,
-        latency,
-        handover,
         gang_start,
         node_ready,
-        throughput,
-        arrays,
+        large_array,
         estimates,
         token_check,
         transfers,

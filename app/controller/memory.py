@@ -82,7 +82,12 @@ class Memory:
 
     def reload(self, connection: Connection, now: Micros) -> set[Ref]:
         """Returns the jobs and nodes that need more than a place in the queue."""
-        unfinished = {job.id: job for job in jobs.unfinished(connection)}
+        unfinished, plain = dict[int, Job](), list[Request]()
+        for job in jobs.unfinished(connection):
+            if job.state is JobState.QUEUED and not (job.awaited or job.array):
+                plain.append(job_request(job))
+            else:
+                unfinished[job.id] = job
         leases = {node.id: node for node in nodes.every(connection)}
         unreleased, recent = tasks.unreleased(connection), list(usage.recent(connection, now))
         runs = {task.gang: _run_of(connection, unfinished[task.job_id], task) for task in unreleased if task.job_id}
@@ -100,11 +105,9 @@ class Memory:
                     job, runs[task.gang], host.pool if host else job.pool
                 )
                 self.add(task, gang)
-        plain = [job for job in unfinished.values() if job.state is JobState.QUEUED and not (job.awaited or job.array)]
-        self.queue = Queue(self._settings.policies, map(job_request, plain))
-        for job in plain:
-            self.count_waiting(job.ref, job.account)
-            del unfinished[job.id]
+        self.queue = Queue(self._settings.policies, plain)
+        for request in plain:
+            self.count_waiting(request.ref, request.account)
         return {job.ref for job in unfinished.values()} | {node.ref for node in leases.values()}
 
     def load_accounts(self, connection: Connection) -> None:

@@ -13,14 +13,18 @@ class LineLabeller:
 
     def feed(self, source: Hashable, label: str, data: bytes) -> bytes:
         prefix = f"[{label}] ".encode()
-        lines = (self._unfinished.pop(source, (b"", b""))[1] + data).splitlines(keepends=True)
+        text = self._unfinished.pop(source, (b"", b""))[1] + data
         # A last "\r" may be half of "\r\n".
-        if lines and not lines[-1].endswith(b"\n"):
-            if len(lines[-1]) < _LONGEST_LINE:
-                self._unfinished[source] = (prefix, lines.pop())
-            else:
-                lines[-1] += b"\n"
-        return b"".join(prefix + line for line in lines)
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+        whole, rest = text[:end], text[end:]
+        if len(rest) >= _LONGEST_LINE:
+            whole = text + b"\n"
+        elif rest:
+            self._unfinished[source] = (prefix, rest)
+        if not whole:
+            return b""
+        labelled = whole.replace(b"\n", b"\n" + prefix).replace(b"\r", b"\r" + prefix)
+        return prefix + labelled.replace(b"\r" + prefix + b"\n", b"\r\n")[: -len(prefix)]
 
     def flush(self) -> bytes:
         rest, self._unfinished = self._unfinished, {}

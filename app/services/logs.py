@@ -22,7 +22,8 @@ from app.services.watches import Watches
 from app.store import arrays, jobs, nodes, tasks
 from app.store.database import Database
 
-_CHUNK_SIZE = 2**18
+# Several copies of one are held for each reader that has stopped reading.
+_CHUNK_SIZE = 2**16
 
 _TASKS_AT_ONCE = 500
 _AT_REST = (NodeState.READY, NodeState.STOPPED, NodeState.PREEMPTED)

@@ -1,6 +1,7 @@
 """Queries on jobs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +14,7 @@ from app.domain.readings import Usage
 from app.domain.roles import RoleSpec
 from app.domain.states import JobState
 from app.store import arrays, attributes, discards, job_search, projects, runs
-from app.store.listing import Scope
+from app.store.listing import Bulky, Scope
 from app.store.prepared import Prepared
 from app.store.rows import field_names, new_row
 from app.store.tables import array_jobs, job_labels, jobs, plugin_specs, tasks
@@ -34,7 +35,7 @@ FIELDS: Fields = {
     "startTime": FieldType.TIME,
     "endTime": FieldType.TIME,
 }
-_BATCH = 2000
+_BATCH = 200
 _spec_values = attrgetter(*field_names(JobSpec))
 _DEFAULTS = (None, *_spec_values(JobSpec(""))[1:])
 _OWN = [name for name in field_names(Job) if name in jobs.c]
@@ -44,6 +45,7 @@ _ALL = select(
     plugin_specs.c.custom,
     *(array_jobs.c[name] for name in field_names(ArrayJob)),
 ).select_from(jobs.outerjoin(plugin_specs).outerjoin(array_jobs))
+_LISTED = Bulky(jobs.c.spec, plugin_specs.c.custom).left_out_of(_ALL)
 _BY_ID = Prepared(_ALL.where(jobs.c.id == bindparam("id")))
 _BY_REQUEST = Prepared(_ALL.where(jobs.c.project == bindparam("project"), jobs.c.request_id == bindparam("request_id")))
 _IN_STATE = Prepared(
@@ -124,8 +126,7 @@ def count_unfinished(connection: Connection) -> dict[tuple[str, JobState], int]:
 
 
 def page(connection: Connection, project: Scope, query: ListQuery) -> Page[Job]:
-    rows = job_search.page(connection, _ALL, project, query)
-    return Page([_job(row) for row in rows.items], rows.resume)
+    return Bulky.completed(job_search.page(connection, _LISTED, project, query), query, _job, partial(find, connection))
 
 
 def add(transaction: Transaction, job: Job, sealed: bytes | None, inputs: Sequence[str] = ()) -> None:

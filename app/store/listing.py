@@ -1,11 +1,29 @@
 """Filters, orders and pages in SQL, with the meaning that `app.domain.queries` gives them in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any
+from functools import reduce
+from operator import add, itemgetter
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Grouping, Row, Select, Table, and_, func, literal, not_, or_, true
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Grouping,
+    Row,
+    Select,
+    Table,
+    Text,
+    and_,
+    case,
+    cast,
+    func,
+    literal,
+    not_,
+    or_,
+    true,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -16,6 +34,9 @@ Scope = Sequence[str] | None
 """Projects; None stands for all."""
 
 Columns = Mapping[str, ColumnElement[Any]]
+T = TypeVar("T")
+
+_SMALL_ROW, _LARGE_PAGE = 2**13, 2**23
 
 
 class Unindexed(Grouping[Any]):
@@ -106,3 +127,33 @@ def within(table: Table, projects: Scope, pool: str | None = None) -> list[Colum
     if projects is not None:
         conditions.append(table.c.project == projects[0] if len(projects) == 1 else table.c.project.in_(projects))
     return conditions
+
+
+class Bulky:
+    """Columns that may hold megabytes. A page of many such rows ends early, so that it cannot exhaust the memory."""
+
+    def __init__(self, *columns: Column[Any]) -> None:
+        self._columns = set(columns)
+        self._size = reduce(add, (func.coalesce(func.length(cast(column, Text)), 0) for column in columns))
+
+    def left_out_of(self, statement: Select[*tuple[Any, ...]]) -> Select[Any]:
+        """Where they are large. The statement's first column is its rows' id."""
+        kept = (
+            case((self._size <= _SMALL_ROW, column)) if column in self._columns else column
+            for column in statement.selected_columns
+        )
+        return statement.with_only_columns(*kept, self._size.label("bulk"), maintain_column_froms=True)
+
+    @staticmethod
+    def completed(
+        rows: Page[Row[Any]], query: ListQuery, build: Callable[[Row[Any]], T], read: Callable[[int], T | None]
+    ) -> Page[T]:
+        items, spent, keys = list[T](), 0, len(query.order) + 1
+        for row in rows.items:
+            if (size := row[-keys - 1]) <= _SMALL_ROW:
+                items.append(build(row))
+            elif item := read(row[0]):
+                items.append(item)
+                if (spent := spent + size) > _LARGE_PAGE and row is not rows.items[-1]:
+                    return Page(items, list(row[-keys:]))
+        return Page(items, rows.resume)

@@ -11,7 +11,7 @@ from app.domain.names import Ref
 from app.domain.nodes import Node, NodeView, Operation, QueuedResource, Verb
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import OperationState
-from app.store.listing import Listing, Scope, within
+from app.store.listing import Bulky, Listing, Scope, within
 from app.store.prepared import Prepared
 from app.store.rows import field_names, new_row
 from app.store.tables import operations
@@ -41,6 +41,8 @@ _LISTING = Listing(
     newest_first=True,
 )
 _ALL = select(*(_c[name] for name in field_names(Operation)))
+_LISTED = Bulky(_c.result).left_out_of(_ALL).where(~_c.hidden)
+_BY_ID = Prepared(_ALL.where(_c.id == bindparam("id")))
 _BY_UID = Prepared(_ALL.where(_c.uid == bindparam("uid")))
 _BY_REQUEST = Prepared(_ALL.where(_c.project == bindparam("project"), _c.request_id == bindparam("request_id")))
 _RUNNING = Prepared(_ALL.where(_c.subject == bindparam("subject"), _c.end_time.is_(None)))
@@ -69,8 +71,8 @@ def running_on(connection: Connection, subject: Ref) -> Operation | None:
 
 
 def page(connection: Connection, project: Scope, pool: str | None, query: ListQuery) -> Page[Operation]:
-    rows = _LISTING.page(connection, _ALL.where(~_c.hidden, *within(operations, project, pool)), query)
-    return Page([_operation(row) for row in rows.items], rows.resume)
+    rows = _LISTING.page(connection, _LISTED.where(*within(operations, project, pool)), query)
+    return Bulky.completed(rows, query, _operation, lambda row_id: _first(connection, _BY_ID, id=row_id))
 
 
 def add(transaction: Transaction, operation: Operation) -> None:

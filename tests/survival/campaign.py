@@ -36,7 +36,7 @@ class Campaign:
         while self.kills < kills:
             # Every kind comes in every round, so that a short campaign has them all.
             for fault in self._random.sample(faults, len(faults)):
-                time.sleep(self._random.uniform(0, 1.2))
+                time.sleep(self._random.uniform(0, 0.8))
                 fault()
             progress(self.tally)
         self._note_crashes()

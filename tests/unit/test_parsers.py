@@ -119,7 +119,7 @@ def test_bad_simulations(text):
         Simulation.parse(text)
 
 
-@given(st.lists(st.tuples(st.sampled_from("01"), st.text("ab\n", max_size=5))))
+@given(st.lists(st.tuples(st.sampled_from("01"), st.text("ab\r\n", max_size=5))))
 def test_labelled_lines_never_mix_tasks(pieces):
     labeller = LineLabeller()
     merged = b"".join(labeller.feed(task, task, text.encode()) for task, text in pieces) + labeller.flush()
