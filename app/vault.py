@@ -22,7 +22,7 @@ _TASK_TOKEN = re.compile(r"task-([0-9]{1,18})-[0-9a-f]{40}")
 class Vault:
     def __init__(self, key: bytes) -> None:
         self._cipher = AESGCM(hmac.digest(key, b"secrets", "sha256"))
-        self._token_key = hmac.digest(key, b"task tokens", "sha256")
+        self._signer = hmac.new(hmac.digest(key, b"task tokens", "sha256"), digestmod="sha256")
 
     @classmethod
     def open(cls, key_file: Path) -> "Vault":
@@ -52,11 +52,11 @@ class Vault:
 
     def task_token(self, task_id: int) -> str:
         """Derived rather than stored, so that a start that is sent again carries the same token."""
-        return f"task-{task_id}-{hmac.digest(self._token_key, b'%d' % task_id, 'sha256').hex()[:40]}"
+        return f"task-{task_id}-{self._signature(str(task_id))[:40]}"
 
     def derived(self, purpose: str) -> str:
         """64 hexadecimal digits that nobody can guess, and that are the same whenever they are asked for."""
-        return hmac.digest(self._token_key, f"derived {purpose}".encode(), "sha256").hex()
+        return self._signature(f"derived {purpose}")
 
     def gang_key(self, first_task_id: int) -> str:
         return self.derived(f"gang {first_task_id}")
@@ -64,3 +64,7 @@ class Vault:
     def task_of(self, token: str) -> int | None:
         match = _TASK_TOKEN.fullmatch(token)
         return int(match[1]) if match and hmac.compare_digest(token, self.task_token(int(match[1]))) else None
+
+    def _signature(self, text: str) -> str:
+        (signer := self._signer.copy()).update(text.encode())
+        return signer.hexdigest()

@@ -29,6 +29,10 @@ log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE = 0.5
 # Nothing waits for the news that a job's task has started, so it goes with the next commit if one comes soon.
 _START_NEWS_DELAY = 0.02
+# News of tasks that comes on the heels of a step waits for more, since a commit costs far more than what is in it.
+_LEAST_GAP = 0.005
+# After so many requests at such short gaps, several share a step.
+_BURST_LENGTH, _BURST_GAP = 16, 0.01
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
     "nodes": node_flow.advance,
@@ -65,7 +69,9 @@ class Controller:
         self._leads = False
         self._decided: tuple[_Inbox, Orders] | None = None
         self._pause: asyncio.TimerHandle | None = None
-        self._start_news: asyncio.TimerHandle | None = None
+        self._news_timer: asyncio.TimerHandle | None = None
+        self._news_deadline = self._last_step = self._last_request = 0.0
+        self._streak = 0
         self._stale_mirror = asyncio.Event()
         database.subscribe(self)
         engine.subscribe(self._on_engine_event)
@@ -118,12 +124,21 @@ class Controller:
         await asyncio.sleep(min(time.monotonic() - began, 0.5) * 2)
 
     def is_moved_by(self, changed: Set[Ref]) -> bool:
-        return not self._pause and any(ref.kind in _FLOWS for ref in changed)
+        if self._pause or not (due := {ref for ref in changed if ref.kind in _FLOWS}):
+            return False
+        now, before = time.monotonic(), self._last_request
+        self._last_request, self._streak = now, self._streak + 1 if now - before < _BURST_GAP else 0
+        if self._streak < _BURST_LENGTH or now >= self._last_step + _BURST_GAP:
+            return True
+        self._inbox.due |= due
+        self.memory.next_step = self._inbox.done
+        self._wake_by(self._last_step + _BURST_GAP)
+        return False
 
     def decide(self, transaction: Transaction) -> None:
-        if self._start_news:
-            self._start_news.cancel()
-        inbox, self._inbox, self._start_news = self._inbox, _Inbox(), None
+        if self._news_timer:
+            self._news_timer.cancel()
+        inbox, self._inbox, self._news_timer = self._inbox, _Inbox(), None
         step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
         self._decided = inbox, step.orders
         self._take_step(step, inbox)
@@ -133,6 +148,7 @@ class Controller:
             self._decided, self._inbox = (self._inbox, Orders()), _Inbox()
         (inbox, orders), self._decided = self._decided, None
         self.memory.version += 1
+        self._last_step = time.monotonic()
         inbox.done.set()
         if self.memory.next_step is inbox.done:
             self.memory.next_step = None
@@ -161,6 +177,18 @@ class Controller:
         elif not self._pause:
             self._database.request_step()
 
+    def _wake_by(self, deadline: float) -> None:
+        if (wait := deadline - time.monotonic()) <= 0:
+            self._wake()
+        elif self._news_timer is None or deadline < self._news_deadline:
+            if self._news_timer:
+                self._news_timer.cancel()
+            self._news_timer, self._news_deadline = asyncio.get_running_loop().call_later(wait, self._ring), deadline
+
+    def _ring(self) -> None:
+        self._news_timer = None
+        self._wake()
+
     def _look_at(self, due: set[Ref]) -> None:
         self._inbox.due |= due
         self.memory.next_step = self._inbox.done
@@ -181,9 +209,10 @@ class Controller:
                 self._inbox.reports[event.task_id] = event
                 task = self.memory.tasks.get(event.task_id)
                 if task and task.job_id and not (event.exit_time or event.end_time or event.fault):
-                    loop = asyncio.get_running_loop()
-                    self._start_news = self._start_news or loop.call_later(_START_NEWS_DELAY, self._wake)
-                    return
+                    self._wake_by(time.monotonic() + _START_NEWS_DELAY)
+                else:
+                    self._wake_by(0 if len(self.memory.queue) else self._last_step + _LEAST_GAP)
+                return
             case Census():
                 self._inbox.reports = {report.task_id: report for report in event.reports}
                 self._inbox.census = True

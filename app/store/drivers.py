@@ -27,7 +27,16 @@ _JSON_OPTIONS: dict[str, Any] = {
     # Parameters hold users' commands and variables, which do not belong in the server's log.
     "hide_parameters": True,
 }
-_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=FAST", "temp_store=MEMORY")
+_PRAGMAS = (
+    # A commit writes each page that it touches whole, and most touch a few bytes in each of dozens.
+    "page_size=1024",
+    "wal_autocheckpoint=8000",
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "foreign_keys=ON",
+    "secure_delete=FAST",
+    "temp_store=MEMORY",
+)
 # Below these, going to a thread and back costs more than it frees.
 _QUICK_COMMIT, _QUICK_SEARCH = 0.003, 0.01
 _LOCK_WAIT = 3.0

@@ -9,6 +9,7 @@ import selectors
 import signal
 import socket
 import time
+from collections import deque
 from typing import Any, cast
 
 from app.engines.local.supervisor import protocol
@@ -17,6 +18,8 @@ from app.engines.local.supervisor.tasks import Tasks
 
 _FIRST_CONNECTION_WAIT = 10.0
 _OUTPUT_NOTICE_INTERVAL = 0.02
+# Word of a start is held back for so long, since for a short task that of its end will do.
+_START_NEWS_DELAY = 0.02
 _ALONE_INTERVAL = 1.0
 _LONGEST_SLEEP = 3600.0
 
@@ -52,6 +55,9 @@ class Supervisor:
         self._server: socket.socket | None = None
         self._received = bytearray()
         self._unsent = bytearray()
+        self._orders: deque[bytes | bytearray] = deque()
+        self._started: dict[int, protocol.Status] = {}
+        self._start_news_time = 0.0
         self._unsynced = False
         self._next_output_notice = 0.0
         self._stay_until = time.monotonic() + _FIRST_CONNECTION_WAIT
@@ -72,7 +78,9 @@ class Supervisor:
 
     def run(self) -> None:
         while True:
+            self._obey_up_to_a_start()
             waits = [self._tasks.check_memory(), self._tasks.check_deadlines(), self._notify_output()]
+            waits += [self._tell_of_starts(), 0 if self._orders else None]
             self._flush()
             if self._server is None:
                 if self._may_exit():
@@ -111,6 +119,7 @@ class Supervisor:
             self._server.close()
             self._server = None
             self._received.clear()
+            self._orders.clear()
             self._unsent.clear()
 
     def _receive(self) -> None:
@@ -124,8 +133,14 @@ class Supervisor:
             self._disconnect()
             return
         *lines, self._received = (self._received + data).split(b"\n")
-        for line in lines:
-            self._obey(json.loads(line))
+        self._orders += lines
+
+    def _obey_up_to_a_start(self) -> None:
+        """Exits are reported between starts, so that the server has work meanwhile."""
+        while self._orders:
+            self._obey(order := json.loads(self._orders.popleft()))
+            if order["op"] == "start":
+                return
 
     def _obey(self, order: dict[str, Any]) -> None:
         match order["op"]:
@@ -147,7 +162,20 @@ class Supervisor:
 
     def _report(self, status: protocol.Status) -> None:
         self._unsynced = True
-        self._send({"op": "status", **status})
+        if status.get("tree") and "exit_time" not in status and "end_time" not in status and "fault" not in status:
+            if not self._started:
+                self._start_news_time = time.monotonic() + _START_NEWS_DELAY
+            self._started[status["id"]] = status
+        else:
+            self._started.pop(status["id"], None)
+            self._send({"op": "status", **status})
+
+    def _tell_of_starts(self) -> float | None:
+        if self._started and (wait := self._start_news_time - time.monotonic()) > 0:
+            return wait
+        while self._started:
+            self._send({"op": "status", **self._started.popitem()[1]})
+        return None
 
     def _notify_output(self) -> float | None:
         if not self._tasks.owners_with_output:

@@ -15,6 +15,7 @@ from typing import Any, TypedDict
 VERSION = 1
 SOCKET_NAME = "socket"
 MARKER_WORD = "\x01marker\x01"
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class TaskUser(TypedDict):
@@ -87,7 +88,7 @@ class Status(TypedDict, total=False):
 
 
 def encode(message: dict[str, Any]) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+    return _ENCODER.encode(message).encode() + b"\n"
 
 
 def socket_path(folder_descriptor: int) -> str:
