@@ -7,6 +7,7 @@ from app.api.examples import REQUESTS, VALUES
 from app.api.google.wire import Json
 
 _OPEN_TAGS = ("Health", "Downloads")
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _BY_TYPE: Json = {"string": "example", "integer": 1, "number": 1, "boolean": False}
 
 
@@ -16,12 +17,14 @@ def finish(document: Json) -> None:
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
             _describe_default(field)
+            _name_bounds(field)
     for path, methods in document["paths"].items():
         for operation in methods.values():
             is_open = operation["tags"][0] in _OPEN_TAGS or path == "/info"
             operation.setdefault("security", [] if is_open else [{"token": []}])
             operation["summary"] = operation["summary"].capitalize()
             for parameter in operation.get("parameters", ()):
+                _name_bounds(parameter["schema"])
                 if parameter["in"] == "path":
                     parameter["example"] = VALUES.get(f"/{parameter['name']}") or _example(parameter["schema"], schemas)
             for media in operation.get("requestBody", {}).get("content", {}).values():
@@ -38,6 +41,12 @@ def _describe_default(field: Json) -> None:
     """Generated clients take a field with a default for a required one, or send it in every update."""
     if default := field.pop("default", None):
         field["description"] = f"{field.get('description', '')} Default: {json.dumps(default)}.".strip()
+
+
+def _name_bounds(field: Json) -> None:
+    """Pydantic leaves a bound that follows a validator under its own name for it."""
+    for choice in field.get("anyOf", [field]):
+        choice.update({name: choice.pop(own) for own, name in _BOUNDS.items() if own in choice})
 
 
 def _example(schema: Json, schemas: Json, owner: str = "", name: str = "") -> object:

@@ -17,7 +17,7 @@ _REST = 0.02
 
 async def prune_for_ever(database: Database, retention: float) -> None:
     while True:
-        before = round((time.time() - retention) * 1e6)
+        before = round(max(time.time() - retention, 0) * 1e6)
         try:
             for kind in expiry.KINDS:
                 after: int | None = 0

@@ -1,16 +1,18 @@
 """What `corral.toml` can hold."""
 
 import fnmatch
+import math
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StringConstraints, WrapValidator, model_validator
 
 from app.domain.places import VOLUME_NAME, checked_image
 from app.domain.validation import Duration, Integer, Number, Size, StrictModel, key_error
 
 Count = Annotated[Integer, Field(gt=0)]
 Port = Annotated[Integer, Field(ge=1, le=65535)]
+_OR_FOREVER = WrapValidator(lambda value, parse: math.inf if value == "forever" else parse(value))
 
 GOOGLE_RUNTIME_VERSIONS = [
     "tpu-ubuntu2204-base",
@@ -40,7 +42,7 @@ class Limits(StrictModel):
     upload_files: Count = 100_000
     streams_per_account: Count = 256
     attributes_per_task: Count = 256
-    retention: Annotated[Duration, Field(ge=1)] = 90 * 86400
+    retention: Annotated[Duration, Field(ge=1), _OR_FOREVER] = 90 * 86400
 
 
 class PoolSettings(StrictModel):

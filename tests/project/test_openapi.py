@@ -1,3 +1,4 @@
+import json
 import re
 
 import jsonschema
@@ -24,3 +25,7 @@ def test_every_operation_has_a_summary_an_error_schema_and_examples_that_fit():
         for part in (operation.get("requestBody", {}), operation["responses"]["200"]):
             for media in part.get("content", {}).values():
                 jsonschema.validate(media["example"], {**media["schema"], "components": DOCUMENT["components"]})
+
+
+def test_bounds_have_the_names_of_json_schema():
+    assert re.findall(r'"[gl][et]":', json.dumps(DOCUMENT)) == []
