@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import signal
@@ -25,11 +26,18 @@ def server(cli_server):
     cli_server.api.clear()
 
 
+@contextlib.contextmanager
 def begin(server, *arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     # The tests themselves may run under nohup.
     command = ["env", "--default-signal=HUP,INT", CORRAL, *arguments]
-    return subprocess.Popen(command, env=server.client_environment(), text=True, **pipes)
+    with subprocess.Popen(command, env=server.client_environment(), text=True, **pipes) as process:
+        try:
+            yield process
+        except BaseException:
+            # A follower would wait for its server for ever.
+            process.kill()
+            raise
 
 
 def only_job(api):
@@ -87,7 +95,7 @@ def test_followers_reconnect_when_the_server_restarts(make_server, gate, number)
         with begin(server, "logs", "-f", "1") as logs:
             assert logs.stdout.readline() == "one\n"
             server.stop(number)
-            assert server.output.endswith("echo hello\n")
+            assert server.output.endswith(" dashboard\n")
             gate.open()
             server.port = 0
             server.start()

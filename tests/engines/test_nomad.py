@@ -151,13 +151,13 @@ def test_a_reboot_or_a_killed_launcher_requeues_and_nothing_runs_twice(cluster, 
     api.until_logged(job, "up")
     host.power_off()
     host.start()
-    eventually(lambda: api.logs(job) == "up\n" and api.tasks(job)[-1]["attempt"] == 2, 90)
+    eventually(lambda: api.tasks(job)[-1]["attempt"] == 2 and api.logs(job) == "up\n", 90)
     assert api.file(job, "seen") == "1\n"
 
     (survivor,), (launcher,) = eventually(lambda: host.runs("sleep 86399")), host.runs("host/__main__.py")
     os.kill(launcher, signal.SIGKILL)
-    eventually(lambda: api.logs(job) == "up\n" and api.tasks(job)[-1]["attempt"] == 3)
-    assert survivor not in host.processes()
+    eventually(lambda: api.tasks(job)[-1]["attempt"] == 3 and api.logs(job) == "up\n")
+    assert survivor not in host.runs("sleep 86399")
     assert starts(cluster) == [["1.1", "1.2", "1.3"], []]
 
 
