@@ -171,6 +171,7 @@ class _HttpServer(uvicorn.Server):
         await super().startup(sockets)
         # What exists by now lives for ever, so the collector need not walk it again and again.
         gc.freeze()
+        gc.enable()
         self._on_serving()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -1,4 +1,7 @@
-"""Uvicorn's HTTP protocol, which by itself would keep a request's head of any size in memory."""
+"""Uvicorn's HTTP protocol, which by itself would keep a request's head of any size, and send each reply in two."""
+
+import asyncio
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -18,7 +21,25 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._unexplained = 0
         super().on_headers_complete()
+        if self.cycle and self.cycle.transport is self.transport and self.cycle.scope["method"] != "HEAD":
+            self.cycle.transport = cast(asyncio.Transport, _OneReply(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._unexplained = 0
         super().on_body(body)
+
+
+class _OneReply:
+    """Sends a head together with a body of known length, so that the client wakes once."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(b"HTTP/1.1 200") and b"\r\ncontent-length:" in data:
+            self._head = data
+        else:
+            self._transport.write(self._head + data if self._head else data)
+            self._head = b""

@@ -31,8 +31,8 @@ _PAUSE_AFTER_FAILURE = 0.5
 _START_NEWS_DELAY = 0.02
 # News of tasks that comes on the heels of a step waits for more, since a commit costs far more than what is in it.
 _LEAST_GAP = 0.005
-# After so many requests at such short gaps, several share a step.
-_BURST_LENGTH, _BURST_GAP = 16, 0.01
+# After so many requests at such short gaps, they and tasks' news share a step, which comes this often.
+_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 16, 0.015, 0.025
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
     "nodes": node_flow.advance,
@@ -128,11 +128,11 @@ class Controller:
             return False
         now, before = time.monotonic(), self._last_request
         self._last_request, self._streak = now, self._streak + 1 if now - before < _BURST_GAP else 0
-        if self._streak < _BURST_LENGTH or now >= self._last_step + _BURST_GAP:
+        if self._streak < _BURST_LENGTH or now >= self._last_step + _BURST_STEP:
             return True
         self._inbox.due |= due
         self.memory.next_step = self._inbox.done
-        self._wake_by(self._last_step + _BURST_GAP)
+        self._wake_by(self._last_step + _BURST_STEP)
         return False
 
     def decide(self, transaction: Transaction) -> None:
@@ -210,6 +210,8 @@ class Controller:
                 task = self.memory.tasks.get(event.task_id)
                 if task and task.job_id and not (event.exit_time or event.end_time or event.fault):
                     self._wake_by(time.monotonic() + _START_NEWS_DELAY)
+                elif self._streak >= _BURST_LENGTH and time.monotonic() < self._last_request + _BURST_GAP:
+                    self._wake_by(self._last_step + _BURST_STEP)
                 else:
                     self._wake_by(0 if len(self.memory.queue) else self._last_step + _LEAST_GAP)
                 return
@@ -257,6 +259,7 @@ class Controller:
         memory.reservations = plan.reservations
         for start in avoiding_busy_ports(plan.starts, memory.cluster, self._engine.port_is_busy):
             _STARTS[start.request.ref.kind](step, start)
+        job_flow.finish_starts(step)
         for victim, preemptor in plan.preemptions:
             (run_flow if victim.request.ref.kind == "jobs" else node_flow).preempt(step, victim.key, preemptor)
         for request, shortage in plan.refusals:

@@ -58,8 +58,18 @@ def start(step: Step, start: Start) -> None:
         step.memory.count_waiting(ref, None)
     if job.array:
         step.remember(element := arrays.start_next(transaction, job, job.array, passed))
-        arrays.save(transaction, job.array)
         run_flow.begin(step, job, element, start.allocations)
     else:
         run_flow.begin(step, job, job, start.allocations)
-    step.memory.queue.put(job_request(job))
+    step.started[job.id] = job
+
+
+def finish_starts(step: Step) -> None:
+    """What an array needs only once, however many of its elements have started."""
+    while step.started:
+        job = step.started.popitem()[1]
+        if job.array:
+            arrays.save(step.transaction, job.array)
+            step.memory.queue.put(job_request(job))
+        else:
+            step.memory.queue.discard(job.ref)

@@ -70,6 +70,8 @@ class Launcher:
             raise FailedPrecondition(f"its account, {account}, has no osUser")
         at_home = node is None or node.account == account
         user = who.os_user if self.engine.separates_users else ""
+        if (user, who.admin, at_home) == (launches[0].user, launches[0].may_be_root, launches[0].at_home):
+            return launches
         return [dataclasses.replace(each, user=user, may_be_root=who.admin, at_home=at_home) for each in launches]
 
     def _job_launches(

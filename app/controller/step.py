@@ -55,6 +55,8 @@ class Step:
     """Arrays of which only these elements need a look."""
     orders: Orders = field(default_factory=Orders)
     charges: Charges = field(default_factory=Charges)
+    started: dict[int, Job] = field(default_factory=dict)
+    """Jobs that the queue still shows as they were before the plan."""
     unlaunched: dict[GangKey, list[Task]] = field(default_factory=dict)
     """Tasks to be started at the end of the step, if they are still wanted then."""
     removals: dict[int, Job] = field(default_factory=dict)

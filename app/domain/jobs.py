@@ -7,7 +7,7 @@ from typing import Any
 
 from app.domain.arrays import ArrayJob
 from app.domain.hosts import Shape
-from app.domain.names import Ref, job_name
+from app.domain.names import Ref, job_name, job_ref
 from app.domain.readings import Usage
 from app.domain.roles import RoleSpec, shapes_of
 from app.domain.states import JobState
@@ -219,7 +219,7 @@ class Job(Run):
 
     @property
     def ref(self) -> Ref:
-        return Ref("jobs", self.id)
+        return job_ref(self.id)
 
     @property
     def name(self) -> str:

@@ -32,6 +32,12 @@ class Ref(NamedTuple):
         return cls(cast(Kind, kind), int(number))
 
 
+@functools.lru_cache(1024)
+def job_ref(job_id: int) -> Ref:
+    """A step asks for the same few very often, and a named tuple is slow to make."""
+    return Ref("jobs", job_id)
+
+
 HOSTS = Ref("hosts", 0)
 """Stands for all hosts and pools, whose rows have names and no ids."""
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from app.domain.hosts import Allocation
-from app.domain.names import Ref
+from app.domain.names import Ref, job_ref
 from app.domain.roles import RoleSpec, seat_of
 from app.domain.states import TaskState
 from app.domain.units import Micros
@@ -77,7 +77,7 @@ class Task:
     @property
     def owner(self) -> Ref:
         if self.job_id is not None:
-            return Ref("jobs", self.job_id)
+            return job_ref(self.job_id)
         assert self.node_id is not None
         return Ref("nodes", self.node_id)
 

@@ -37,6 +37,7 @@ def parse_duration(text: str) -> float:
     return float(seconds)
 
 
+@functools.lru_cache(256)
 def format_duration(seconds: float) -> str:
     return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
 

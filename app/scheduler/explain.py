@@ -10,7 +10,7 @@ from typing import NamedTuple
 from app.domain.errors import counted, listed
 from app.domain.units import Micros, rough_duration
 from app.scheduler.cluster import Cluster
-from app.scheduler.ordering import Ranking
+from app.scheduler.ordering import Places, Rank, Ranking
 from app.scheduler.outlook import Kept, Outlook, Reservation
 from app.scheduler.queue import Queue
 from app.scheduler.requests import Demand, Gang, Request
@@ -67,6 +67,8 @@ class Explainer:
         self._reservations = reservations
         self._now = now
         self._rankings: dict[str, Ranking] = {}
+        self._places: dict[str, Places] = {}
+        self._ranked: dict[str, list[tuple[Rank, Reservation]]] = {}
         self._waits: dict[Hashable, Wait] = {}
 
     def ranking(self, pool: str) -> Ranking:
@@ -75,7 +77,9 @@ class Explainer:
         return self._rankings[pool]
 
     def count_ahead(self, request: Request) -> int:
-        return self.ranking(request.demand.pool).count_ahead(self._queue, request)
+        if (pool := request.demand.pool) not in self._places:
+            self._places[pool] = Places(self.ranking(pool), self._cluster.pool(pool), self._queue)
+        return self._places[pool].count_ahead(request)
 
     def wait(self, request: Request) -> Wait:
         if request.demand.pool in self._cluster.paused:
@@ -93,12 +97,11 @@ class Explainer:
         own = next((each for each in self._reservations if each.request.ref == request.ref), None)
         if own and own.earned and (leaving := _names(self._holders_of(own))):
             return Wait(WaitReason.PREEMPTING, f"It starts once {listed(leaving)} has stopped.", leaving)
-        outlook = self._outlook(request)
-        passes = tuple(each.admits(request, self._now) for each in outlook.kept.reservations)
+        passes = tuple([each.admits(request, self._now) for each in self._kept_ahead_of(request)])
         limit = request.time_limit if self._cluster.drains else None
-        if (kind := (request.demand, request.priority, passes, limit, own)) not in self._waits:
-            self._waits[kind] = self._explain(outlook, own)
-        return self._waits[kind]
+        if (found := self._waits.get(kind := (request.demand, request.priority, passes, limit, own))) is None:
+            found = self._waits[kind] = self._explain(self._outlook(request), own)
+        return found
 
     def advice(self, request: Request) -> Iterator[Advice]:
         """Each piece is tried, so none is given that would not work."""
@@ -124,16 +127,15 @@ class Explainer:
             yield from itertools.islice((Advice(slots=d.parts[0].slots) for d in fewer if would_start(demand=d)), 1)
 
     def _outlook(self, request: Request) -> Outlook:
-        ranking = self.ranking(request.demand.pool)
-        own = ranking.effective_rank(request)
-        ahead = (
-            each
-            for each in self._reservations
-            if each.request.demand.pool == request.demand.pool and ranking.effective_rank(each.request) < own
-        )
-        return Outlook(
-            self._cluster, request, Kept(each for each in ahead if each.request.ref != request.ref), self._now
-        )
+        return Outlook(self._cluster, request, Kept(self._kept_ahead_of(request)), self._now)
+
+    def _kept_ahead_of(self, request: Request) -> list[Reservation]:
+        rank = self.ranking(pool := request.demand.pool).effective_rank
+        if pool not in self._ranked:
+            here = (each for each in self._reservations if each.request.demand.pool == pool)
+            self._ranked[pool] = [(rank(each.request), each) for each in here]
+        own = rank(request)
+        return [each for theirs, each in self._ranked[pool] if theirs < own and each.request.ref != request.ref]
 
     def _explain(self, outlook: Outlook, own: Reservation | None) -> Wait:
         cluster, request, demand = self._cluster, outlook.request, outlook.request.demand

@@ -31,8 +31,9 @@ class Meter(NamedTuple):
 
     def changed(self, slots: int, time: Micros) -> "Meter":
         """After that many slots were taken, or given back if negative. Changes may come in any order."""
-        return self.plus(-slots * _ONE_SLOT_FOR_EVER, time)._replace(slots=self.slots + slots)
+        return self.plus(-slots * _ONE_SLOT_FOR_EVER, time, slots)
 
-    def plus(self, seconds: float, time: Micros) -> "Meter":
-        latest = max(time, self.time)
-        return Meter(self.slots, self.offset * fading(latest - self.time) + seconds * fading(latest - time), latest)
+    def plus(self, seconds: float, time: Micros, slots: int = 0) -> "Meter":
+        if time < self.time:
+            return Meter(self.slots + slots, self.offset + seconds * fading(self.time - time), self.time)
+        return Meter(self.slots + slots, self.offset * fading(time - self.time) + seconds, time)

@@ -2,12 +2,13 @@
 
 import bisect
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from app.domain.jobs import MAX_PRIORITY
 from app.domain.names import Ref
 from app.domain.units import Micros
-from app.scheduler.cluster import Cluster
+from app.scheduler.cluster import Cluster, Pool
 from app.scheduler.queue import Queue
 from app.scheduler.requests import DAY, Request
 
@@ -52,8 +53,10 @@ class Ranking:
         return -self.standing(request), _PROMISED, place
 
     def effective_rank(self, request: Request) -> Rank:
-        places = (place for place, promise in enumerate(self._pool.promises) if promise.ref == request.ref)
-        return self.rank(request) if (place := next(places, None)) is None else self.promised_rank(request, place)
+        for place, promise in enumerate(self._pool.promises):
+            if promise.ref == request.ref:
+                return self.promised_rank(request, place)
+        return self.rank(request)
 
     def charge(self, request: Request) -> None:
         charge = _SECONDS_CHARGED_AT_ONCE * request.demand.slots
@@ -67,15 +70,35 @@ class Ranking:
         gangs = cluster.running.get(ref, 0) - cluster.stopping.get(ref, 0) + self.claimed_gangs.get(ref, 0)
         return gangs * request.demand.slots
 
-    def count_ahead(self, queue: Queue, request: Request) -> int:
+
+class Places:
+    """Counts who is ahead in one pool, while the queue stays as it is."""
+
+    def __init__(self, ranking: Ranking, pool: Pool, queue: Queue) -> None:
+        self._ranking = ranking
+        waiting, rank = queue.pools.get(pool.name), ranking.rank
+        lines = [line.requests for line in waiting.accounts.values()] if waiting else []
+        self._lines = [(requests, rank(requests[0]), rank(requests[-1])) for requests in lines]
+        promised = filter(None, map(queue.get, dict.fromkeys(promise.ref for promise in pool.promises)))
+        self._promised = [(ranking.effective_rank(each), rank(each)) for each in promised]
+        self._latest = 0
+
+    def count_ahead(self, request: Request) -> int:
         """How many requests come before this one in its pool, or on its node."""
-        own, node_id = self.effective_rank(request), request.demand.node_id
-        waiting, count = queue.pools.get(self._pool.name), 0
-        for requests in (line.requests for line in waiting.accounts.values()) if waiting else ():
-            if requests[0].demand.node_id == node_id and self.rank(requests[0]) < own:
-                whole = self.rank(requests[-1]) < own
-                count += len(requests) if whole else bisect.bisect_left(requests, own, key=self.rank)
-        for ref in dict.fromkeys(promise.ref for promise in self._pool.promises) if node_id is None else ():
-            if other := queue.get(ref):
-                count += (self.effective_rank(other) < own) - (self.rank(other) < own)
+        own, node_id, count = self._ranking.effective_rank(request), request.demand.node_id, 0
+        for requests, first, last in self._lines:
+            if first < own and requests[0].demand.node_id == node_id:
+                count += len(requests) if last < own else self._place_in(requests, own)
+        for effective, plain in self._promised if node_id is None else ():
+            count += (effective < own) - (plain < own)
         return count
+
+    def _place_in(self, requests: Sequence[Request], own: Rank) -> int:
+        # A page of jobs mostly goes along a line, one way or the other.
+        for place in (self._latest - 1, self._latest + 1):
+            if 0 <= place < len(requests) and self._ranking.rank(requests[place]) == own:
+                break
+        else:
+            place = bisect.bisect_left(requests, own, key=self._ranking.rank)
+        self._latest = place
+        return place

@@ -27,9 +27,10 @@ class Quotas:
         return twin
 
     def count(self, request: Request, sign: int, stopping: bool = False) -> None:
+        slots = sign * request.demand.slots
         for side in _sides(request):
-            self.firm[side] += sign * request.demand.slots * (not request.preemptible)
-            self.active[side] += sign * request.demand.slots * (not stopping)
+            self.firm[side] += 0 if request.preemptible else slots
+            self.active[side] += 0 if stopping else slots
 
     def exceeded_by(self, request: Request) -> Side | None:
         """Were it to start. Work that may be preempted never keeps other work from its quota."""

@@ -45,8 +45,10 @@ class JobViewer:
         self._telemetry = telemetry
         self._forecaster = forecaster
 
-    def views(self, found: Sequence[Job], others: Mapping[int, Job], advise: bool = False) -> list[JobView]:
-        """`others` is from `awaited_by`."""
+    def views(
+        self, found: Sequence[Job], others: Mapping[int, Job], advise: bool = False, caught_up: bool = False
+    ) -> list[JobView]:
+        """`others` is from `awaited_by`. `caught_up` says that the queue knows of every change to these jobs."""
         memory, views = self._memory, [JobView(job) for job in found]
         explainer = Explainer(memory.cluster, memory.queue, memory.reservations, time.time_ns() // 1000)
         for view in views:
@@ -65,7 +67,7 @@ class JobViewer:
                 # The commit that queued it has placed it too.
                 view.wait = STARTING
                 continue
-            request = job_request(job)
+            request = (memory.queue.get(job.ref) if caught_up else None) or job_request(job)
             view.jobs_ahead = explainer.count_ahead(request)
             view.wait = _dependency_wait(job, others) if job.awaited else explainer.wait(request)
             if view.wait.reason is WaitReason.NODE_BUSY and not view.wait.blocked_by:

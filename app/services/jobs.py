@@ -126,7 +126,7 @@ class JobService:
 
         await self._memory.catch_up()
         page, others = await self._database.search(read)
-        views = self._viewer.views(page.items, others)
+        views = self._viewer.views(page.items, others, caught_up=True)
         await self._viewer.add_estimates(views, _PATIENCE_FOR_MANY)
         return Page(views, page.resume)
 

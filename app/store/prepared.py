@@ -2,8 +2,10 @@
 
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
+from pydantic_core import from_json, to_json
 from sqlalchemy import JSON, Boolean, Connection, Delete, Dialect, Insert, Select, Update
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine
@@ -13,7 +15,6 @@ RAW = "sqlite3"
 
 Parameters = Mapping[str, Any]
 _Statement = Select[*tuple[Any, ...]] | Insert | Update | Delete
-_Conversions = list[tuple[int, Callable[[Any], Any]]]
 
 
 class Prepared:
@@ -27,8 +28,7 @@ class Prepared:
         if (raw := connection.info.get(RAW)) is None:
             return connection.execute(self._statement, parameters).all()
         form = self._form(connection, parameters)
-        found: list[Sequence[Any]] = form.run(raw, parameters).fetchall()
-        return [_converted(list(row), form.outward) for row in found] if form.outward else found
+        return form.decoded(form.run(raw, parameters).fetchall())
 
     def first(self, connection: Connection, parameters: Parameters) -> Sequence[Any] | None:
         return rows[0] if (rows := self.rows(connection, parameters)) else None
@@ -68,28 +68,30 @@ class _Form:
         self._text, self._names = compiled.string, compiled.positiontup or []
         binds = [compiled.binds[name] for name in self._names]
         self._constants = {name: bind.value for name, bind in zip(self._names, binds, strict=True) if not bind.required}
-        # sqlite3 takes a bool as it is.
-        self._inward = _conversions(
-            [each.type for each in binds], JSON, lambda kind: kind.bind_processor(dialect), dialect
+        # The extra name makes the result a tuple even for one parameter.
+        self._values: Callable[[Parameters], Sequence[Any]] = (
+            itemgetter(*self._names, *self._names[:1]) if self._names else lambda _: (None,)
         )
+        self._inward = [at for at, each in enumerate(binds) if isinstance(each.type, JSON)]
         kinds = [column.type for column in statement.selected_columns] if isinstance(statement, Select) else []
-        self.outward = _conversions(kinds, JSON | Boolean, lambda kind: kind.result_processor(dialect, None), dialect)
+        self._outward = _conversions(kinds)
 
     def run(self, raw: sqlite3.Connection, parameters: Parameters) -> sqlite3.Cursor:
-        values = {**self._constants, **parameters} if self._constants else parameters
-        return raw.execute(self._text, _converted([*map(values.__getitem__, self._names)], self._inward))
+        *values, _ = self._values({**self._constants, **parameters} if self._constants else parameters)
+        for at in self._inward:
+            if values[at] is not None:
+                values[at] = to_json(values[at]).decode()
+        return raw.execute(self._text, values)
+
+    def decoded(self, rows: list[Any]) -> list[Any]:
+        rows = [*map(list, rows)]
+        for at, convert in self._outward:
+            for row in rows:
+                if row[at] is not None:
+                    row[at] = convert(row[at])
+        return rows
 
 
-def _conversions(
-    kinds: Sequence[TypeEngine[Any]], needing: Any, processor_of: Callable[[TypeEngine[Any]], Any], dialect: Dialect
-) -> _Conversions:
-    return [
-        (at, processor_of(kind.dialect_impl(dialect))) for at, kind in enumerate(kinds) if isinstance(kind, needing)
-    ]
-
-
-def _converted(values: list[Any], conversions: _Conversions) -> list[Any]:
-    for at, convert in conversions:
-        if values[at] is not None:
-            values[at] = convert(values[at])
-    return values
+def _conversions(kinds: Sequence[TypeEngine[Any]]) -> list[tuple[int, Callable[[Any], Any]]]:
+    needing = ((at, kind) for at, kind in enumerate(kinds) if isinstance(kind, JSON | Boolean))
+    return [(at, from_json if isinstance(kind, JSON) else bool) for at, kind in needing]

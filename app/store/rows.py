@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 
@@ -14,7 +15,15 @@ def field_names(kind: type[Any]) -> tuple[str, ...]:
 def new_row(record: Any) -> dict[str, Any]:
     """A dataclass's fields, less the id that the database is about to give it."""
     kind: type = type(record)
-    return {name: getattr(record, name) for name in field_names(kind) if name != "id"}
+    row = dict(zip(field_names(kind), _values_of(kind)(record), strict=False))
+    row.pop("id", None)
+    return row
+
+
+@functools.cache
+def _values_of(kind: type) -> Callable[[Any], Sequence[Any]]:
+    # The extra name makes the result a tuple even for one field.
+    return attrgetter(*field_names(kind), "__class__")
 
 
 def named_values(row: Sequence[Any], kind: type) -> dict[str, Any]:

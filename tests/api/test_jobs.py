@@ -110,6 +110,9 @@ def test_priority_then_age_decides_and_a_waiting_job_says_why(api, gate, tmp_pat
         for name, priority in (("low", -1), ("old", 0), ("new", 0), ("high", 1))
     }
     eventually(lambda: api.job(jobs["low"])["waiting"]["jobsAhead"] == 3)
+    for order, places in (("id", [3, 1, 2, 0]), ("id desc", [0, 2, 1, 3]), ("priority", [3, 1, 2, 0])):
+        page = api.get(api.jobs, filter="state = QUEUED", orderBy=order)["jobs"]
+        assert [job["waiting"]["jobsAhead"] for job in page] == places
     waiting = api.job(jobs["high"])["waiting"]
     assert (waiting["reason"], waiting["blockedBy"], waiting["jobsAhead"]) == ("RESOURCES", [blocker["name"]], 0)
     assert api.holders() == {"sim-cpu-1-0-cpu0": blocker["name"]}
@@ -282,3 +285,19 @@ def test_simulated_hosts_say_so(api):
     (stats,) = api.get("/v1/hosts/sim-a100-2-0/stats")["groups"]
     assert ["simulated" in str(each["summary"]) for each in stats["instanceStats"].values()] == [True] * 2
     assert "sim-a100-2-0" in api.refused("NOT_FOUND", "GET", "/v1/hosts/sim-a100-2")
+
+
+def test_every_job_of_a_burst_runs_with_no_request_to_prompt_it(api, tmp_path):
+    for number in range(60):
+        api.submit(f"echo {number} >> {tmp_path}/ran", pool="gpus")
+    eventually(lambda: len(lines_of(tmp_path / "ran")) >= 60)
+    assert sorted(map(int, lines_of(tmp_path / "ran"))) == [*range(60)]
+
+
+@pytest.mark.parametrize("shell", ["sh", "/bin/sh"])
+def test_a_task_inherits_no_descriptor_or_ignored_signal(api, tmp_path, shell):
+    script = "pwd; ls /proc/$$/fd; grep SigIgn /proc/$$/status | cut -f2"
+    job = api.wait(api.submit([shell, "-c", script], workingDirectory=str(tmp_path)), "SUCCEEDED")
+    *lines, ignored = api.logs(job).split()
+    # The C library keeps the two signals above 31 for itself.
+    assert (lines, int(ignored, 16) % 2**31) == ([str(tmp_path), "0", "1", "2"], 0)

@@ -1,9 +1,13 @@
 """Jobs and tasks as the native API shows them."""
 
+from itertools import compress
+from operator import attrgetter
+
 from app.api.google.wire import Json, optional_time, present
 from app.domain.arrays import ArrayJob
 from app.domain.errors import counted
 from app.domain.jobs import EndReason, Job, JobSpec
+from app.domain.names import camel_case
 from app.domain.readings import Usage
 from app.domain.roles import RoleSpec
 from app.domain.tasks import NO_INDEX
@@ -12,6 +16,10 @@ from app.scheduler.explain import Advice
 from app.services.job_views import JobView
 from app.services.jobs import TaskView
 from app.services.planning import PlannedRole
+
+# Shown as they are, unless they are empty.
+_PLAIN = "working_directory prepare inputs outputs volumes image registry_user on_host hosts node warnings"
+_OPTIONS, _option_values = [*map(camel_case, _PLAIN.split())], attrgetter(*_PLAIN.split())
 
 
 def _usage_json(usage: Usage) -> Json | None:
@@ -28,78 +36,97 @@ def _usage_json(usage: Usage) -> Json | None:
 
 
 def job_json(view: JobView) -> Json:
-    job, spec, wait = view.job, view.job.spec, view.wait
-    return present(
+    """Written out field by field, since a page has hundreds and most of each is unset."""
+    job, spec = view.job, view.job.spec
+    found: Json = {
         # A job that was only validated has no id.
-        name=job.name if job.id else "",
-        id=str(job.id or ""),
-        displayName=job.display_name,
-        state=job.state,
-        attempt=job.attempt,
-        exitCode=job.exit_code,
-        error=None
-        if job.end_reason in (None, EndReason.THRESHOLD_REACHED)
-        else {"reason": job.end_reason, "message": job.end_message},
-        waiting=wait
-        and present(
-            reason=wait.reason,
-            message=wait.message,
-            blockedBy=wait.blocked_by,
-            jobsAhead=view.jobs_ahead,
-            estimatedStartTime=optional_time(view.estimate),
-            suggestions=[*map(_suggestion, view.advice)] or None,
-        ),
-        backfilled=job.passed is not None,
-        progress=job.share_done,
-        arrayStatus=job.array and _array_status(job, job.array),
-        warnings=spec.warnings or None,
-        usage=job.usage and _usage_json(job.usage),
-        idle=view.idleness
-        and present(since=format_time(view.idleness.since), reclaimTime=optional_time(view.idleness.reclaim_time)),
-        account=job.account,
-        pool=job.pool,
-        command=spec.command,
-        workingDirectory=spec.working_directory or None,
-        upload=job.upload,
-        prepare=spec.prepare or None,
-        inputs=spec.inputs or None,
-        outputs=spec.outputs or None,
-        volumes=spec.volumes or None,
-        image=spec.image or None,
-        registryUser=spec.registry_user or None,
-        onHost=spec.on_host or None,
-        resources=_size_json(spec) | present(model=spec.model or None, filter=spec.filter or None),
-        replicas=spec.replicas,
-        roles=[*map(_role_json, spec.roles)] or None,
-        launchPlan=view.plan and {"roles": [*map(_planned_role_json, view.plan)]},
-        hosts=spec.hosts or None,
-        node=spec.node or None,
-        worker=spec.worker,
-        type=job.type,
-        priority=job.priority,
-        weight=spec.weight,
-        preemptible=spec.preemptible,
-        array=job.array and _array_json(job.array),
-        plugin=job.plugin,
-        after=[{"job": str(other), "condition": condition} for other, condition in spec.after] or None,
-        requeue=spec.requeue,
-        timeLimit=spec.time_limit and format_duration(spec.time_limit),
-        maxRetries=spec.max_retries,
-        stopSignal=spec.stop_signal,
-        gracePeriod=format_duration(spec.grace_period),
-        env=spec.env,
-        secretNames=spec.secret_names,
-        labels=job.labels,
-        requestId=job.request_id,
-        createTime=format_time(job.create_time),
-        startTime=optional_time(job.start_time),
-        endTime=optional_time(job.end_time),
-    )
+        "name": job.name if job.id else "",
+        "id": str(job.id or ""),
+        "displayName": job.display_name,
+        "state": str(job.state),
+        "attempt": job.attempt,
+        "backfilled": job.passed is not None,
+        "account": job.account,
+        "pool": job.pool,
+        "command": spec.command,
+        "resources": _size_json(spec),
+        "replicas": spec.replicas,
+        "type": job.type,
+        "priority": job.priority,
+        "weight": spec.weight,
+        "preemptible": spec.preemptible,
+        "requeue": spec.requeue,
+        "maxRetries": spec.max_retries,
+        "stopSignal": spec.stop_signal,
+        "gracePeriod": format_duration(spec.grace_period),
+        "env": spec.env,
+        "secretNames": spec.secret_names,
+        "labels": job.labels,
+        "createTime": format_time(job.create_time),
+    }
+    _add_options(found, job)
+    _add_course(found, view)
+    return found
+
+
+def _add_options(found: Json, job: Job) -> None:
+    spec = job.spec
+    for name, value in compress(zip(_OPTIONS, values := _option_values(spec), strict=True), values):
+        found[name] = value
+    if spec.model or spec.filter:
+        found["resources"] |= present(model=spec.model or None, filter=spec.filter or None)
+    if spec.worker is not None:
+        found["worker"] = spec.worker
+    if spec.time_limit is not None:
+        found["timeLimit"] = format_duration(spec.time_limit)
+    if spec.roles:
+        found["roles"] = [*map(_role_json, spec.roles)]
+    if spec.after:
+        found["after"] = [{"job": str(other), "condition": condition} for other, condition in spec.after]
+    if job.upload or job.plugin or job.request_id is not None:
+        found |= present(upload=job.upload, plugin=job.plugin, requestId=job.request_id)
+
+
+def _add_course(found: Json, view: JobView) -> None:
+    job = view.job
+    if wait := view.wait:
+        waiting = found["waiting"] = {
+            "reason": str(wait.reason),
+            "message": wait.message,
+            "blockedBy": wait.blocked_by,
+            "jobsAhead": view.jobs_ahead,
+        }
+        if view.estimate is not None:
+            waiting["estimatedStartTime"] = format_time(view.estimate)
+        if view.advice:
+            waiting["suggestions"] = [*map(_suggestion, view.advice)]
+    if job.start_time is not None:
+        found["startTime"] = format_time(job.start_time)
+    if job.end_time is not None:
+        found["endTime"] = format_time(job.end_time)
+    if job.exit_code is not None:
+        found["exitCode"] = job.exit_code
+    if job.end_reason and job.end_reason is not EndReason.THRESHOLD_REACHED:
+        found["error"] = {"reason": job.end_reason, "message": job.end_message}
+    if (share := job.share_done) is not None:
+        found["progress"] = share
+    if job.array:
+        found |= {"array": _array_json(job.array), "arrayStatus": _array_status(job, job.array)}
+    if job.usage and (usage := _usage_json(job.usage)):
+        found["usage"] = usage
+    if idleness := view.idleness:
+        found["idle"] = present(since=format_time(idleness.since), reclaimTime=optional_time(idleness.reclaim_time))
+    if view.plan is not None:
+        found["launchPlan"] = {"roles": [*map(_planned_role_json, view.plan)]}
 
 
 def _size_json(size: JobSpec | RoleSpec) -> Json:
-    memory = format_size(size.memory) if size.memory else None
-    return present(slots=size.slots, cpus=size.millicpus / 1000 or None, memory=memory)
+    found: Json = {"slots": size.slots}
+    if size.millicpus:
+        found["cpus"] = size.millicpus / 1000
+    if size.memory:
+        found["memory"] = format_size(size.memory)
+    return found
 
 
 def _role_json(role: RoleSpec) -> Json:

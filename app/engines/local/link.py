@@ -25,6 +25,7 @@ class SupervisorLink:
         self._folder = folder
         self._on_message = on_message
         self._writer: asyncio.StreamWriter | None = None
+        self._unsent: list[bytes] = []
         self._child: subprocess.Popen[bytes] | None = None
         self._listening: asyncio.Task[None] | None = None
 
@@ -44,7 +45,15 @@ class SupervisorLink:
     def send(self, message: dict[str, Any]) -> None:
         """Dropped while there is no connection; the next one begins with a census."""
         if self._writer is not None and not self._writer.is_closing():
-            self._writer.write(protocol.encode(message))
+            # A step's orders go together, since each write wakes the supervisor.
+            if not self._unsent:
+                asyncio.get_running_loop().call_soon(self._flush)
+            self._unsent.append(protocol.encode(message))
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent and self._writer is not None and not self._writer.is_closing():
+            self._writer.write(b"".join(unsent))
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         while True:
@@ -103,6 +112,7 @@ class SupervisorLink:
             log.error("Cannot start the task supervisor: %s", error)
 
     def _drop(self) -> None:
+        self._flush()
         if self._writer is not None:
             self._writer.close()
             self._writer = None

@@ -138,7 +138,7 @@ class Supervisor:
     def _obey_up_to_a_start(self) -> None:
         """Exits are reported between starts, so that the server has work meanwhile."""
         while self._orders:
-            self._obey(order := json.loads(self._orders.popleft()))
+            self._obey(order := json.loads(self._orders.popleft().decode()))
             if order["op"] == "start":
                 return
 

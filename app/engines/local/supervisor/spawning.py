@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import signal
 import subprocess
 from functools import partial
 
@@ -24,8 +25,9 @@ def prepare_files(order: StartOrder) -> None:
     owner = (order["user"]["uid"], order["user"]["gid"]) if order["user"] else (-1, -1)
     try:
         for folder in order["folders"]:
-            os.makedirs(os.path.dirname(folder), 0o711, exist_ok=True)
-            os.makedirs(folder, 0o700, exist_ok=True)
+            if not os.path.isdir(folder):
+                os.makedirs(os.path.dirname(folder), 0o711, exist_ok=True)
+                os.makedirs(folder, 0o700, exist_ok=True)
             if order["user"]:
                 os.chown(folder, *owner, follow_symlinks=False)
         for path, text in order["files"].items():
@@ -69,23 +71,28 @@ def _bind(source: str, target: str) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def spawn(order: StartOrder) -> tuple["subprocess.Popen[bytes]", dict[str, int]]:
-    """Returns the process and the reading ends of its output."""
+def spawn(order: StartOrder) -> tuple[int, dict[str, int]]:
+    """Returns the process's id and the reading ends of its output."""
     pipes: list[tuple[int, int]] = []
     user, complaints = order["user"], None
     try:
         complaints = os.memfd_create("complaints") if user else None
         for _ in range(2):
             pipes.append(os.pipe())
-        process = subprocess.Popen(
-            order["argv"],
-            cwd=None if user else order["cwd"],
-            preexec_fn=partial(_become, order, user, complaints) if user and complaints else None,
-            env=order["env"],
-            stdout=pipes[0][1],
-            stderr=pipes[1][1],
-            start_new_session=True,
-        )
+        if user or "/" not in order["argv"][0]:
+            process = subprocess.Popen(
+                order["argv"],
+                cwd=None if user else order["cwd"],
+                preexec_fn=partial(_become, order, user, complaints) if user and complaints else None,
+                env=order["env"],
+                stdout=pipes[0][1],
+                stderr=pipes[1][1],
+                start_new_session=True,
+            )
+            # Or `subprocess` would reap it.
+            pid, process.returncode = process.pid, 0
+        else:
+            pid = _spawn_directly(order, pipes[0][1], pipes[1][1])
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         for reading, _ in pipes:
             os.close(reading)
@@ -99,7 +106,25 @@ def spawn(order: StartOrder) -> tuple["subprocess.Popen[bytes]", dict[str, int]]
             os.close(writing)
     for reading, _ in pipes:
         os.set_blocking(reading, False)
-    return process, {"stdout": pipes[0][0], "stderr": pipes[1][0]}
+    return pid, {"stdout": pipes[0][0], "stderr": pipes[1][0]}
+
+
+def _spawn_directly(order: StartOrder, stdout: int, stderr: int) -> int:
+    """At half of `subprocess`'s cost. It can neither change the user nor search another PATH than ours."""
+    home = os.open(".", os.O_PATH)
+    try:
+        os.chdir(order["cwd"])
+        return os.posix_spawn(
+            order["argv"][0],
+            order["argv"],
+            order["env"],
+            file_actions=((os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)),
+            setsid=True,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    finally:
+        os.fchdir(home)
+        os.close(home)
 
 
 def _explained(error: Exception, order: StartOrder) -> CannotStart:

@@ -5,7 +5,6 @@ import fcntl
 import os
 import selectors
 import signal
-import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
@@ -36,7 +35,8 @@ class Task:
         self.lasting = False
         self.stop_signal: int = signal.SIGKILL
         self.grace_period = 0.0
-        self.process: subprocess.Popen[bytes] | None = None
+        self.pid: int | None = None
+        """Of its first process, until that exits."""
         self.pipes: dict[str, int] = {}
         self.log: TaskLog | None = None
         self.stop_file = ""
@@ -108,11 +108,11 @@ class Tasks:
         if tree is not None:
             try:
                 with self._tracker.inside(tree):
-                    task.process, task.pipes = spawn(for_runtime(order, container, tree.marker) if container else order)
+                    task.pid, task.pipes = spawn(for_runtime(order, container, tree.marker) if container else order)
             except CannotStart as error:
                 self._fail_start(task, error)
                 return
-            self._by_pid[task.process.pid] = task
+            self._by_pid[task.pid] = task
             for stream, pipe in task.pipes.items():
                 self._selector.register(pipe, selectors.EVENT_READ, partial(self._pump, task, stream))
             self.set_time_limit(order["id"], order["time_limit"])
@@ -121,7 +121,7 @@ class Tasks:
         self._report(task.status)
 
     def set_time_limit(self, task_id: int, seconds: float | None) -> None:
-        if (task := self._live.get(task_id)) and task.process and task.kill_time is None:
+        if (task := self._live.get(task_id)) and task.pid and task.kill_time is None:
             task.limit_time = None if seconds is None else task.began + seconds
             (self._timed.discard if seconds is None else self._timed.add)(task)
 
@@ -146,9 +146,9 @@ class Tasks:
         exited = []
         with contextlib.suppress(ChildProcessError):
             while (result := os.waitpid(-1, os.WNOHANG))[0]:
-                if (task := self._by_pid.pop(result[0], None)) and task.process:
-                    task.process.returncode = code = os.waitstatus_to_exitcode(result[1])
-                    task.process = task.limit_time = None
+                if task := self._by_pid.pop(result[0], None):
+                    code = os.waitstatus_to_exitcode(result[1])
+                    task.pid = task.limit_time = None
                     task.status.update({"exit_code": code if code >= 0 else 128 - code, "exit_time": _now()})
                     self._blame_the_kernel(task)
                     self._hear_last_words(task)
@@ -179,7 +179,7 @@ class Tasks:
         if began >= self._next_memory_check:
             found = tracking.members_of_each([task.tree for task in self._memory_limits if task.tree])
             for task, limit in list(self._memory_limits.items()):
-                if task.tree and task.process and (used := memory_beyond(found[task.tree], limit)):
+                if task.tree and task.pid and (used := memory_beyond(found[task.tree], limit)):
                     del self._memory_limits[task]
                     self._out_of_memory(task, f"it used {used >> 20} MiB, over its limit of {limit / 2**20:.0f} MiB")
                     task.limit_time, task.kill_time = None, began
@@ -198,19 +198,19 @@ class Tasks:
                 self._begin_stop(task, task.grace_period, "TIME_LIMIT")
             elif task.kill_time is not None and task.kill_time <= now:
                 self._signal(task, signal.SIGKILL)
-            elif task.kill_time is not None and task.process is None:
+            elif task.kill_time is not None and task.pid is None:
                 self._signal(task, 0)
             if task not in self._timed:
                 continue
             if task.limit_time is not None:
                 waits.append(task.limit_time - now)
             elif task.kill_time is not None:
-                waits.append(max(task.kill_time - now, _RECHECK_INTERVAL) if task.process else _RECHECK_INTERVAL)
+                waits.append(max(task.kill_time - now, _RECHECK_INTERVAL) if task.pid else _RECHECK_INTERVAL)
         return min(waits, default=None)
 
     def park(self) -> bool:
         """Prepares to exit, if no process is left to watch. A later supervisor takes over nodes' idle workers."""
-        if any(task.process or task.kill_time for task in self._live.values()) or tracking.children(os.getpid()):
+        if any(task.pid or task.kill_time for task in self._live.values()) or tracking.children(os.getpid()):
             return False
         if any(task.tree and tracking.members(task.tree) for task in self._live.values()):
             return False
@@ -285,7 +285,6 @@ class Tasks:
 
     def _signal(self, task: Task, number: int) -> None:
         """Signals the whole tree (0 only looks), and ends the task if nothing of it is left."""
-        first = task.process.pid if task.process else None
         if number and task.tree and task.litter and task.litter.container:
             if tracking.signal_contained(task.tree, number):
                 return
@@ -294,7 +293,7 @@ class Tasks:
             task.runtime_deadline = task.runtime_deadline or now + _RUNTIME_GRACE
             task.kill_time = min(task.kill_time or now, now + _RECHECK_INTERVAL)
             number = signal.SIGKILL if now > task.runtime_deadline else 0
-        if not (task.tree and tracking.signal_all(task.tree, number, first)) and task.process is None:
+        if not (task.tree and tracking.signal_all(task.tree, number, task.pid)) and task.pid is None:
             self._end(task)
 
     def _end(self, task: Task) -> None:
@@ -336,13 +335,16 @@ class Tasks:
     def _pump(self, task: Task, stream: str, most: int = 2**16) -> None:
         if stream not in task.pipes:
             return
-        with contextlib.suppress(BlockingIOError):
-            if data := os.read(task.pipes[stream], most):
-                self._write_log(task, stream, data)
-                if task.last_words and stream == "stderr":
-                    task.last_words.hear(data)
-            else:
-                self._close_pipe(task, stream)
+        try:
+            data = os.read(task.pipes[stream], most)
+        except BlockingIOError:
+            return
+        if data:
+            self._write_log(task, stream, data)
+            if task.last_words and stream == "stderr":
+                task.last_words.hear(data)
+        else:
+            self._close_pipe(task, stream)
 
     def _write_log(self, task: Task, stream: str, data: bytes) -> None:
         if task.log:

@@ -213,12 +213,20 @@ def _own_cgroup() -> str | None:
 
 def read_file(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read() or b""
+        descriptor, data = os.open(path, os.O_RDONLY), b""
+        try:
+            while more := os.read(descriptor, 2**16):
+                data += more
+        finally:
+            os.close(descriptor)
     except OSError:
         return b""
+    return data
 
 
 def _write(path: str, data: bytes) -> None:
-    with open(path, "wb", buffering=0) as file:
-        file.write(data)
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, data)
+    finally:
+        os.close(descriptor)
