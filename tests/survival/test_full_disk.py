@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 import tarfile
@@ -54,4 +55,23 @@ def test_jobs_wait_for_space_when_only_the_data_folder_is_full(disk, tmp_path):
         api.wait(api.act(dropped, "cancel"), "CANCELLED")
     assert (api.wait(kept, "SUCCEEDED")["attempt"], api.logs(kept), api.logs(dropped)) == (1, "ran\n", "")
     assert "message" not in api.tasks(kept)[0]
+    server.close()
+
+
+@pytest.mark.parametrize("of_files", [False, True])
+def test_jobs_wait_when_the_disk_fills_after_their_starts_were_ordered(disk, tmp_path, of_files):
+    if not disk:
+        return
+    url = f"sqlite:///{tmp_path}/elsewhere.db"
+    server = Server(disk.path / "data", "cpu-16", database_url=url, output=tmp_path / "server.log").start()
+    api = server.api
+    with contextlib.ExitStack() as filled:
+        with server.supervisor_paused():
+            # Enough to outgrow the journal's last block, and each with a scratch folder.
+            jobs = [api.submit(f"echo ran >> {tmp_path}/ran", prepare="true") for _ in range(16)]
+            eventually(lambda: api.tasks(jobs[-1]))
+            filled.enter_context(disk.full(of_files))
+        eventually(lambda: "waits for space" in api.tasks(jobs[-1])[0].get("message", ""))
+    assert [api.wait(job, "SUCCEEDED")["attempt"] for job in jobs] == [1] * 16
+    assert (tmp_path / "ran").read_text() == "ran\n" * 16
     server.close()

@@ -52,6 +52,7 @@ log = logging.getLogger(__name__)
 
 
 _LONGEST_HEALTH_INTERVAL = 2.0
+_PAUSE_ON_FULL_DISK = 0.5
 
 
 class LocalEngine:
@@ -68,6 +69,8 @@ class LocalEngine:
         else:
             self._inventory = RealHost(settings.devices, data_folder / "devices", self._start_deferred)
         self._running = RunningTasks()
+        self._census_soon: asyncio.TimerHandle | None = None
+        """A census has the tasks that the supervisor put off ordered again."""
         self._sampler = Sampler(self._inventory)
         self._meter = TaskMeter()
         self._deferred: dict[int, Launch] = {}
@@ -120,6 +123,7 @@ class LocalEngine:
         return False
 
     def request_census(self) -> None:
+        self._census_soon = None
         self._link.send({"op": "census"})
 
     def start(self, launch: Launch) -> None:
@@ -127,9 +131,7 @@ class LocalEngine:
             return
         self._deferred.pop(launch.task_id, None)
         if self._files.disk_is_full():
-            # Failing it would fail the whole queue, one job after another.
-            self._deferred[launch.task_id] = launch
-            self._emit(TaskReport(launch.task_id, message="it waits for space on the disk of the server's data folder"))
+            self._wait_for_space(launch)
             return
         try:
             user = find_user(launch.user, launch.may_be_root) if launch.user else None
@@ -142,13 +144,20 @@ class LocalEngine:
         else:
             self._start(launch, user, Staged(working_directory=launch.working_directory))
 
+    def _wait_for_space(self, launch: Launch) -> None:
+        """Failing it would fail the whole queue, one job after another."""
+        self._deferred[launch.task_id] = launch
+        self._emit(TaskReport(launch.task_id, message="it waits for space on the disk of the server's data folder"))
+
     async def _stage_and_start(self, launch: Launch, user: pwd.struct_passwd | None) -> None:
         try:
             staged = await asyncio.to_thread(stage, launch, user, self._files)
             if launch.image and (runtime := self._runtime()):
                 await asyncio.to_thread(runtime.warm_up)
         except Exception as error:
-            if self._staging.pop(launch.task_id, None):
+            if (latest := self._staging.pop(launch.task_id, None)) and self._files.disk_is_full():
+                self._wait_for_space(latest)
+            elif latest:
                 self._fail(launch, str(error))
         else:
             if latest := self._staging.pop(launch.task_id, None):
@@ -275,6 +284,11 @@ class LocalEngine:
                 self._suspicious.clear()
                 self._running.supervisor_pid, self._running.by_id = message["pid"], {}
                 self._emit(Census([self._report(status) for status in message["tasks"]]))
+            case "put_off":
+                self._emit(TaskReport(message["id"], message=f"it waits for space on a disk: {message['cause']}"))
+                self._census_soon = self._census_soon or asyncio.get_running_loop().call_later(
+                    _PAUSE_ON_FULL_DISK, self.request_census
+                )
             case "output":
                 for owner in message["owners"]:
                     self._emit(OutputWritten(Ref.parse(owner)))

@@ -145,7 +145,10 @@ class Supervisor:
     def _obey(self, order: dict[str, Any]) -> None:
         match order["op"]:
             case "start":
-                self._tasks.start(cast(protocol.StartOrder, order))
+                self._tasks.start(
+                    cast(protocol.StartOrder, order),
+                    lambda cause: self._send({"op": "put_off", "id": order["id"], "cause": cause}),
+                )
             case "stop":
                 self._tasks.stop(order["id"], order["reason"])
             case "limit":

@@ -6,7 +6,8 @@ every earlier VERSION.
 To the supervisor: `{"op": "start", ...StartOrder}`, `{"op": "stop", "id", "reason"}`, `{"op": "forget", "id"}`,
 `{"op": "limit", "id", "time_limit"}`, `{"op": "note", "id", "text"}` and `{"op": "census"}`.
 To the server: `{"op": "census", "version", "pid", "tasks": [Status]}` (first on every connection),
-`{"op": "status", ...Status}` and `{"op": "output", "owners": [...]}`.
+`{"op": "status", ...Status}`, `{"op": "output", "owners": [...]}` and `{"op": "put_off", "id", "cause"}`,
+for a start that found a disk full and must be ordered again.
 """
 
 import json

@@ -20,6 +20,11 @@ class CannotStart(Exception):
         self.exit_code = exit_code
 
 
+def lacks_space(error: BaseException) -> bool:
+    cause = error if isinstance(error, OSError) else error.__context__
+    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def prepare_files(order: StartOrder) -> None:
     """Each is the task's own. The folders that hold them are not, so no task can put a link in their place."""
     owner = (order["user"]["uid"], order["user"]["gid"]) if order["user"] else (-1, -1)

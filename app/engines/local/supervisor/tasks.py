@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import selectors
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from app.engines.local.supervisor.logs import TaskLog
 from app.engines.local.supervisor.memory import KernelKills, memory_beyond
 from app.engines.local.supervisor.protocol import StartOrder, Status, boot_id
 from app.engines.local.supervisor.scratch import Litter, make_scratch, start_sweeper
-from app.engines.local.supervisor.spawning import CannotStart, for_runtime, prepare_files, spawn
+from app.engines.local.supervisor.spawning import CannotStart, for_runtime, lacks_space, prepare_files, spawn
 from app.engines.local.supervisor.tracking import Tracker, Tree
 
 _LEFTOVER_GRACE = 2.0
@@ -72,7 +73,8 @@ class Tasks:
     def statuses(self) -> list[Status]:
         return [entry["status"] for entry in self._journal.entries.values()]
 
-    def start(self, order: StartOrder) -> None:
+    def start(self, order: StartOrder, put_off: Callable[[str], None] | None = None) -> None:
+        """With `put_off`, a full disk does not fail the task: that is told the cause, and no record is kept."""
         if known := self._journal.entries.get(order["id"]):
             self._report(known["status"])
             return
@@ -86,11 +88,12 @@ class Tasks:
         task.owner, task.lasting, task.stop_file = order["owner"], order["lasting"], order["stop_file"]
         task.stop_signal, task.grace_period = order["stop_signal"], order["grace_period"]
         task.log = TaskLog(order["log_prefix"], order["log_limit"])
-        container = order["container"]
+        container, made = order["container"], []
         try:
             prepare_files(order)
             if scratch := order["scratch"]:
                 make_scratch(scratch, order["user"])
+                made.append(scratch["path"])
                 task.last_words = LastWords(order["missing"], order["echoes"], container is not None)
                 task.litter = Litter(scratch["path"], scratch["shared_memory"], order["user"], time.time(), None)
                 if container:
@@ -99,11 +102,20 @@ class Tasks:
                         container=container | {"private": container["private"] | {"files": {}}}
                     )
                     make_scratch(container["private"], None)
+                    made.append(container["private"]["path"])
             # Written first, so that a later supervisor never starts it a second time.
             self._journal.write(self._entry(task))
         except (CannotStart, OSError) as error:
-            task.tree, task.lasting = None, False
-            self._fail_start(task, error if isinstance(error, CannotStart) else CannotStart(f"cannot record: {error}"))
+            problem = error if isinstance(error, CannotStart) else CannotStart(f"cannot record: {error}")
+            if put_off and lacks_space(error):
+                for folder in made:
+                    shutil.rmtree(folder, ignore_errors=True)
+                del self._live[order["id"]]
+                self.forget(order["id"])
+                put_off(str(problem))
+            else:
+                task.tree, task.lasting = None, False
+                self._fail_start(task, problem)
             return
         if tree is not None:
             try:
