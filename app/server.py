@@ -122,6 +122,8 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
             write_line(folder.certificate, str(options.tls_cert.absolute()) if options.tls_cert else "")
             cleanup.push_async_callback(engine.close)
             await engine.open()
+            # Loading a long queue makes no garbage, and looking for some would be slow. Back on once it serves.
+            gc.disable()
             await cleanup.enter_async_context(Duties(database, engine, controller, watchdog, services).performed())
 
         pools = services.fleet.pool_names()

@@ -18,6 +18,9 @@ def main() -> int:
     sys.modules["app"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["app"])
 
+    # httpx would load its own command line, with rich and click: a sixth of a short command's time.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+
     from app.cli.main import main as run_command
 
     return run_command()

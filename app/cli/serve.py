@@ -1,7 +1,6 @@
 """`corral serve`."""
 
 import argparse
-import gc
 import os
 import re
 import shlex
@@ -68,8 +67,6 @@ def serve(options: Options) -> None:
     """Serve the APIs and run jobs on this machine's devices.
 
     Running jobs go on when the server stops, and it finds them again when it starts."""
-    # Starting makes little garbage, and looking for it would take a third of the time. The server turns this back on.
-    gc.disable()
     # Imported here so that the other commands start quickly.
     from app import server
     from app.devices.simulated import Simulation
