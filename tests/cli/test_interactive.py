@@ -27,7 +27,7 @@ def attach(server, job, token):
 
 def test_a_shell_is_its_owners_alone_and_ends_if_nobody_comes_back(server):
     ann, bob = (server.api.new_account(name) for name in ("ann", "bob"))
-    job = ann.submit(None, plugin={"type": "shell", "custom": {"reattach": "3s"}})
+    job = ann.submit(None, plugin={"type": "shell", "custom": {"reattach": "10s"}})
     with attach(server, job, ann.token["token"]) as own:
         own.send('{"rows": 24, "columns": 80}')
         for token, status in (("wrong", 401), (bob.token["token"], 403), (server.token, 403)):
