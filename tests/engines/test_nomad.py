@@ -147,18 +147,42 @@ def test_after_a_long_partition_work_moves_and_the_host_returns_clean(cluster, c
 
 def test_a_reboot_or_a_killed_launcher_requeues_and_nothing_runs_twice(cluster, corral):
     api, host = corral().api, cluster.clients[0]
-    job = api.submit("echo $CORRAL_ATTEMPT >> seen; " + noting(cluster), hosts=[host.name])
+    job = api.submit("echo $CORRAL_ATTEMPT >> seen; " + noting(cluster), hosts=[host.name], maxRetries=1)
     api.until_logged(job, "up")
     host.power_off()
     host.start()
     eventually(lambda: api.tasks(job)[-1]["attempt"] == 2 and api.logs(job) == "up\n", 90)
     assert api.file(job, "seen") == "1\n"
 
-    (survivor,), (launcher,) = eventually(lambda: host.runs("sleep 86399")), host.runs("host/__main__.py")
-    os.kill(launcher, signal.SIGKILL)
-    eventually(lambda: api.tasks(job)[-1]["attempt"] == 3 and api.logs(job) == "up\n")
-    assert survivor not in host.runs("sleep 86399")
-    assert starts(cluster) == [["1.1", "1.2", "1.3"], []]
+    def launchers():
+        resident, *forked = sorted(host.runs(" resident"), key=lambda pid: os.getsid(pid) == pid)
+        return resident, forked
+
+    def kill_and_see(victim, attempt):
+        (survivor,) = eventually(lambda: host.runs("sleep 86399"))
+        os.kill(victim, signal.SIGKILL)
+        eventually(lambda: api.tasks(job)[-1]["attempt"] == attempt and api.logs(job) == "up\n")
+        assert survivor not in host.runs("sleep 86399")
+
+    resident, (launcher,) = launchers()
+    kill_and_see(launcher, 3)
+    (stand_in,) = set(host.runs("host/__main__.py")) - set(host.runs(" resident"))
+    kill_and_see(stand_in, 4)
+    os.kill(resident, signal.SIGKILL)
+    api.wait(api.submit("true", hosts=[host.name]), "SUCCEEDED")
+    eventually(lambda: any(os.getsid(pid) != pid for pid in host.runs(" resident")))
+    assert (api.job(job)["state"], starts(cluster)) == ("RUNNING", [["1.1", "1.2", "1.3", "1.4"], []])
+
+
+def test_a_task_waits_for_space_on_its_host(cluster, corral):
+    api, host = corral().api, cluster.clients[0]
+    api.wait(api.submit("true", hosts=[host.name]), "SUCCEEDED")
+    there = ["nsenter", f"--target={min(host.runs('nomad-plugin'))}", "--mount", "--pid", "mount"]
+    subprocess.run([*there, "-t", "tmpfs", "-o", "nr_inodes=1", "tmpfs", cluster.folder / "state/started"], check=True)
+    job = api.submit(noting(cluster, "true"), hosts=[host.name])
+    eventually(lambda: any("disk is full" in log.read_text() for log in host.disk.glob("nomad/alloc/*/alloc/logs/*.0")))
+    subprocess.run([*there, "-o", "remount,nr_inodes=1000", cluster.folder / "state/started"], check=True)
+    assert (api.wait(job, "SUCCEEDED")["attempt"], starts(cluster)) == (1, [["2.1"], []])
 
 
 def test_nomad_being_down_stops_no_job_and_loses_no_submission(cluster, corral):

@@ -19,7 +19,7 @@ class Journal:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._lines = 0
         # A last line may have been cut short, so nothing is appended until the file has been written anew.
-        self._behind = True
+        self._behind = os.fstat(self._descriptor).st_size > 0
         self.entries: dict[int, Entry] = {}
         with open(path, "rb") as file:
             for line in file:

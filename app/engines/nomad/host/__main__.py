@@ -1,14 +1,41 @@
-"""Run by path with `python -I -S`. Its arguments are the host's state folder and its plugin's socket."""
+"""Run by path with `python -I -S`. Its arguments are the host's state folder and its plugin's socket.
 
-import os
+It stands in for a launcher that `resident.py` forks, and so imports next to nothing. Failing that, it is the launcher.
+"""
+
+import _socket
+import posix
 import sys
 
+
+def hand_over(plugin: str) -> int | None:
+    """The forked launcher's exit code, or None if none has taken the task."""
+    folder, _, name = plugin.rpartition("/")
+    leash = _socket.socket(_socket.AF_UNIX)
+    try:
+        leash.settimeout(5)
+        leash.connect(f"/proc/self/fd/{posix.open(folder, posix.O_PATH)}/{name}.resident")
+        streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
+        leash.sendmsg([b"?"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+        if not leash.recv(1):
+            return None
+    except OSError:
+        leash.close()
+        return None
+    signals = __import__("_signal")
+    for number in (signals.SIGTERM, signals.SIGINT):
+        signals.signal(number, lambda *_: leash.shutdown(1))
+    leash.settimeout(None)
+    return (leash.recv(1) or b"\1")[0]
+
+
 if __name__ == "__main__":
-    sys.path.append(os.path.normpath(os.path.join(__file__, *[os.pardir] * 5)))
+    if (code := None if sys.argv[3:] else hand_over(sys.argv[2])) is None:
+        sys.path.append(__file__.rsplit("/", 5)[0])
 
-    from app.engines.nomad.host.launcher import main
+        from app.engines.nomad.host import launcher, resident
 
-    code = main(*sys.argv[1:])
-    sys.stderr.flush()
+        code = (resident.serve if sys.argv[3:] == ["resident"] else launcher.main)(*sys.argv[1:3])
+        sys.stderr.flush()
     # An orderly exit would cost a tenth of a short task's time.
-    os._exit(code)
+    posix._exit(code)

@@ -17,7 +17,7 @@ _LONGEST_SILENCE = 75.0
 
 
 class Inbox:
-    def __init__(self, job_id: str) -> None:
+    def __init__(self, job_id: str, leash: socket.socket | None) -> None:
         self.selector = selectors.DefaultSelector()
         self.control = Control()
         self.has_heard = False
@@ -32,6 +32,8 @@ class Inbox:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "stopped_by_nomad", True))
         self.selector.register(self._wakeup, selectors.EVENT_READ, self._on_wakeup)
+        if leash:
+            self.selector.register(leash, selectors.EVENT_READ, lambda: self._on_leash(leash))
 
     @property
     def must_stop(self) -> bool:
@@ -81,3 +83,7 @@ class Inbox:
     def _on_wakeup(self) -> None:
         os.read(self._wakeup, 4096)
         self.on_signal()
+
+    def _on_leash(self, leash: socket.socket) -> None:
+        self.selector.unregister(leash)
+        self.stopped_by_nomad = True

@@ -6,6 +6,7 @@ import json
 import os
 import pwd
 import socket
+import sys
 import time
 from pathlib import Path
 from typing import Any, cast
@@ -19,6 +20,7 @@ from app.engines.local.orders import in_container, start_order
 from app.engines.local.staging import CannotStage, stage
 from app.engines.local.supervisor import protocol
 from app.engines.local.supervisor.daemon import reset_inherited_state
+from app.engines.local.supervisor.spawning import lacks_space
 from app.engines.local.users import find_user, known_user
 from app.engines.nomad import wire
 from app.engines.nomad.host.baggage import JobFolders, fetch, fetch_upload
@@ -32,7 +34,7 @@ _QUICKLY_COPIED = 2**18
 _PLUGIN_PATIENCE = 20
 
 
-def main(state: str, plugin: str) -> int:
+def main(state: str, plugin: str, leash: socket.socket | None = None) -> int:
     os.umask(0o022)
     files = TaskFiles(Path(state, os.environ["CORRAL_INSTALLATION"]))
     if errand := json.loads(os.environ.get("CORRAL_ERRAND", "null")):
@@ -43,18 +45,18 @@ def main(state: str, plugin: str) -> int:
         return 0
     reset_inherited_state()
     files.prepare(os.geteuid() == 0)
-    return Launcher(state, plugin, files).run()
+    return Launcher(state, plugin, files, leash).run()
 
 
 class Launcher:
-    def __init__(self, state: str, plugin: str, files: TaskFiles) -> None:
+    def __init__(self, state: str, plugin: str, files: TaskFiles, leash: socket.socket | None) -> None:
         self._job_id = os.environ["NOMAD_JOB_ID"]
         self._box = f"{os.environ['NOMAD_ALLOC_DIR']}/data"
         self._plugin = plugin
         self._files = files
         self._locks = Locks(f"{state}/locks")
         self._records = Records(state, self._locks)
-        self._inbox = Inbox(self._job_id)
+        self._inbox = Inbox(self._job_id, leash)
         self._server = ""
         self._folders: JobFolders | None = None
         self._since = 0
@@ -83,25 +85,41 @@ class Launcher:
         self._records.kill_survivors(self._job_id)
         start = self._prepare(launch, order)
         self._inbox.wait(0)
-        if self._inbox.must_stop:
-            return _ended()
+        while not self._inbox.must_stop:
+            if status := self._run_task(launch, order, start):
+                return status
+            self._records.forget_start(self._job_id)
+            with contextlib.suppress(OSError):
+                print("its host's disk is full", file=sys.stderr, flush=True)
+            self._inbox.wait(1)
+        return _ended()
+
+    def _run_task(self, launch: Launch, order: wire.Order, start: protocol.StartOrder) -> wire.Status | None:
+        """None if it has not started for want of space."""
         facts = {"owner": str(launch.owner), "user": launch.user, "since": self._since}
-        self._records.note_start(self._job_id, facts)
-        supervision = Supervision(launch, order, self._files, self._inbox, self._publish)
-        status = supervision.run(start, self._records.journal(self._job_id))
+        try:
+            self._records.note_start(self._job_id, facts)
+            journal = self._records.journal(self._job_id)
+        except OSError as error:
+            if lacks_space(error):
+                return None
+            raise
+        status = Supervision(launch, order, self._files, self._inbox, self._publish).run(start, journal)
         self._records.drop_journal(self._job_id)
-        if status["task"].get("exit_code") and launch.allocation.device_ids:
+        if status and status["task"].get("exit_code") and launch.allocation.device_ids:
             self._examine_devices(launch, status)
         return status
 
     def _read_order(self) -> wire.Order | None:
         """None if the task is no longer wanted."""
-        while not (self._inbox.has_heard or self._inbox.must_stop):
-            self._inbox.wait(None)
         while not self._inbox.must_stop:
             try:
-                variable = Variable(wire.order_path(self._job_id))
-                items = variable.answer(variable.ask())
+                with (variable := Variable(wire.order_path(self._job_id))).ask() as question:
+                    while not (self._inbox.has_heard or self._inbox.must_stop):
+                        self._inbox.wait(None)
+                    if self._inbox.must_stop:
+                        break
+                    items = variable.answer(question)
             except OSError:
                 self._inbox.wait(1)
                 continue

@@ -46,6 +46,10 @@ class Records:
         if os.urandom(1) == b"\0":
             self._forget_old_starts()
 
+    def forget_start(self, job_id: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self._started}/{job_id}")
+
     def journal(self, job_id: str) -> Journal:
         return Journal(f"{self._journals}/{job_id}")
 

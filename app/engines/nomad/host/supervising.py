@@ -47,11 +47,13 @@ class Supervision:
         self._next_reading = time.monotonic() + order["stats_interval"] / 2
         self._next_publishing = 0.0
 
-    def run(self, start: StartOrder, journal: Journal) -> Status:
-        """Returns once the task's whole tree is gone."""
+    def run(self, start: StartOrder, journal: Journal) -> Status | None:
+        """Returns once the task's whole tree is gone, or None if a full disk has kept it from starting."""
         tasks = Tasks(journal, self._inbox.selector, lambda _: setattr(self, "_changed", True))
         self._inbox.on_signal = tasks.reap
-        tasks.start(start)
+        tasks.start(start, put_off=lambda _: None)
+        if not tasks.statuses():
+            return None
         (task,) = tasks.statuses()
         self._status["task"], evicted = task, False
         while True:

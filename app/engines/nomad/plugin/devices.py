@@ -2,11 +2,13 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import socketserver
+import subprocess
 import sys
 import threading
 import time
@@ -39,7 +41,6 @@ class PluginOptions:
 
 class Devices:
     def __init__(self, options: PluginOptions) -> None:
-        self._state = options.state
         self._lock = threading.Lock()
         self._faults: collections.deque[tuple[float, str, str]] = collections.deque(maxlen=256)
         self._simulated: SimulatedBackend | None = None
@@ -59,6 +60,17 @@ class Devices:
             factories = accelerator_backends(BackendOptions(memory, tpu_slice=options.tpu_slice))
         self._machine = Machine(factories, options.exclude, options.driver_timeout, StateFile(memory, "inventory"))
         self._serve_launchers()
+        program = os.path.join(os.path.dirname(host.__file__), "__main__.py")
+        self._launcher = [sys.executable, "-I", "-S", "-X", "utf8", program, str(options.state), str(self._socket)]
+        self._resident: subprocess.Popen[bytes] | None = None
+
+    def keep_a_launcher_resident(self) -> None:
+        """It ends with this process, which holds its input open."""
+        if self._resident is None or self._resident.poll() is not None:
+            with contextlib.suppress(OSError):
+                self._resident = subprocess.Popen(
+                    [*self._launcher, "resident"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+                )
 
     def look(self, *wishes: str) -> Survey:
         watchers = self._machine.watchers_worth_asking if self._machine.in_use else self._machine.watchers
@@ -71,10 +83,9 @@ class Devices:
             return self._machine.survey()
 
     def facts(self, survey: Survey) -> wire.HostFacts:
-        program = os.path.join(os.path.dirname(host.__file__), "__main__.py")
         return wire.HostFacts(
             version=wire.VERSION,
-            launcher=[sys.executable, "-I", "-S", "-X", "utf8", program, str(self._state), str(self._socket)],
+            launcher=self._launcher,
             root=os.geteuid() == 0,
             containers=Runtime.find(None, "") is not None,
             excluded=sorted(survey.excluded),

@@ -82,6 +82,7 @@ class _Service:
 
     def _fingerprint(self, _: Any, context: Any) -> Iterator[messages.Fields]:
         def look() -> messages.Fields:
+            self._devices.keep_a_launcher_resident()
             return messages.inventory((survey := self._devices.look()).groups, self._devices.facts(survey))
 
         last = None
