@@ -36,7 +36,6 @@ from app.domain.hosts import Host
 from app.duties import Duties
 from app.engines.interface import Engine
 from app.engines.local.engine import LocalEngine
-from app.engines.nomad.engine import NomadEngine
 from app.plugins.registry import Plugins
 from app.services.registry import Services
 from app.store import accounts
@@ -108,6 +107,8 @@ async def _serve(options: ServerOptions, announce: Callable[[Serving], None]) ->
             write_line(folder.installation, installation)
             engine: Engine
             if on_nomad:
+                from app.engines.nomad.engine import NomadEngine
+
                 engine = NomadEngine(folder, settings, installation, url)
             else:
                 engine = LocalEngine(folder.path, options.simulations, settings)

@@ -1,6 +1,7 @@
 """`corral serve`."""
 
 import argparse
+import gc
 import os
 import re
 import shlex
@@ -67,10 +68,14 @@ def serve(options: Options) -> None:
     """Serve the APIs and run jobs on this machine's devices.
 
     Running jobs go on when the server stops, and it finds them again when it starts."""
+    # Imports leave little garbage, so it is looked for seldom.
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
     # Imported here so that the other commands start quickly.
     from app import server
     from app.devices.simulated import Simulation
 
+    gc.set_threshold(*usual)
     folder = DataFolder.locate(options.data_dir)
     simulate = options.simulate or os.environ.get("CORRAL_SIMULATE", "").replace(",", " ").split()
     try:

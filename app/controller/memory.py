@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Connection
 
 from app.controller.emulation import Emulation, RecordedScript
-from app.controller.requests import job_gang, job_request, node_gang
+from app.controller.requests import job_gang, node_gang, requests_like
 from app.domain.accounts import Account
 from app.domain.hosts import Drain, Host
 from app.domain.jobs import Element, Job
@@ -16,7 +16,6 @@ from app.domain.names import Ref
 from app.domain.nodes import Node
 from app.domain.readings import Usage
 from app.domain.settings import Settings
-from app.domain.states import JobState
 from app.domain.tasks import NO_INDEX, GangKey, Role, Task
 from app.domain.units import Micros
 from app.scheduler.cluster import Cluster
@@ -82,12 +81,8 @@ class Memory:
 
     def reload(self, connection: Connection, now: Micros) -> set[Ref]:
         """Returns the jobs and nodes that need more than a place in the queue."""
-        unfinished, plain = dict[int, Job](), list[Request]()
-        for job in jobs.unfinished(connection):
-            if job.state is JobState.QUEUED and not (job.awaited or job.array):
-                plain.append(job_request(job))
-            else:
-                unfinished[job.id] = job
+        unfinished = {job.id: job for job in jobs.otherwise_unfinished(connection)}
+        plain = [requests_like(job, places) for job, places in jobs.waiting_by_kind(connection)]
         leases = {node.id: node for node in nodes.every(connection)}
         unreleased, recent = tasks.unreleased(connection), list(usage.recent(connection, now))
         runs = {task.gang: _run_of(connection, unfinished[task.job_id], task) for task in unreleased if task.job_id}
@@ -106,8 +101,9 @@ class Memory:
                 )
                 self.add(task, gang)
         self.queue = Queue(self._settings.policies, plain)
-        for request in plain:
-            self.count_waiting(request.ref, request.account)
+        for alike in plain:
+            self._waiting.update((request.ref, request.account) for request in alike)
+            self.waiting_per_account[alike[0].account] += len(alike)
         return {job.ref for job in unfinished.values()} | {node.ref for node in leases.values()}
 
     def load_accounts(self, connection: Connection) -> None:

@@ -1,12 +1,19 @@
 """Jobs and nodes as the scheduler sees them."""
 
+import dataclasses
+from collections.abc import Iterable
+from operator import attrgetter
+
 from app.domain.hosts import Shape
 from app.domain.jobs import INTERACTIVE_TYPES, MAX_PRIORITY, Element, Job
-from app.domain.names import Ref
+from app.domain.names import Ref, job_name
 from app.domain.nodes import Node
 from app.domain.states import JobState, NodeState
 from app.domain.tasks import NO_INDEX
+from app.domain.units import Micros
 from app.scheduler.requests import Demand, Gang, Request
+
+_request_values = attrgetter(*(field.name for field in dataclasses.fields(Request)))
 
 
 def job_request(job: Job, running: bool = False) -> Request:
@@ -31,6 +38,15 @@ def job_request(job: Job, running: bool = False) -> Request:
         ranked_as=job.ranked_as,
         project=job.project,
     )
+
+
+def requests_like(job: Job, places: Iterable[tuple[int, int, Micros]]) -> list[Request]:
+    """For jobs that differ from this one only in their ids, positions and queue times."""
+    _, _, account, demand, priority, _, _, *rest = _request_values(job_request(job))
+    return [
+        Request(Ref("jobs", each), job_name(job.project, each), account, demand, priority, position, queued, *rest)
+        for each, position, queued in places
+    ]
 
 
 def job_gang(job: Job, run: Job | Element, pool: str, finishing: bool = False) -> Gang:

@@ -3,7 +3,7 @@
 import bisect
 import copy
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from app.domain.names import Ref
@@ -40,6 +40,10 @@ class Line:
         line.add(self.requests[place])
         return line
 
+    def put_in_order(self) -> None:
+        self.requests.sort(key=self._order)
+        self._lengths = sorted(request.length for request in self.requests if request.time_limit is not None)
+
     def add(self, request: Request) -> None:
         if self.requests and self._order(request) < self._order(self.requests[-1]):
             bisect.insort(self.requests, request, key=self._order)
@@ -65,7 +69,7 @@ class Line:
 
 
 class PoolQueue:
-    def __init__(self, order: _Order) -> None:
+    def __init__(self, order: _Order, groups: Iterable[Sequence[Request]] = ()) -> None:
         self._order = order
         self.lines: dict[Hashable, Line] = {}
         self.accounts: dict[Hashable, Line] = {}
@@ -73,6 +77,12 @@ class PoolQueue:
         self.arrays: dict[Ref, Request] = {}
         self.slots: Counter[str] = Counter()
         """What each account's requests want, other than arrays."""
+        for alike in groups:
+            for lines, key in self._places(alike[0]):
+                lines.setdefault(key, Line(order)).requests += alike
+            self.slots[alike[0].account] += alike[0].demand.slots * len(alike)
+        for line in (*self.lines.values(), *self.accounts.values()):
+            line.put_in_order()
 
     def copy(self) -> "PoolQueue":
         twin = PoolQueue(self._order)
@@ -110,13 +120,17 @@ class PoolQueue:
 
 
 class Queue:
-    def __init__(self, policies: Mapping[str, str], requests: Iterable[Request] = ()) -> None:
-        """`policies` is by pool."""
+    def __init__(self, policies: Mapping[str, str], groups: Iterable[Sequence[Request]] = ()) -> None:
+        """`policies` is by pool. A group's requests are for one gang each, and differ only in identity and age."""
         self._policies = policies
         self._requests: dict[Ref, Request] = {}
         self.pools: dict[str, PoolQueue] = {}
-        for request in sorted(requests, key=lambda request: self._order(request.demand.pool)(request)):
-            self.put(request)
+        by_pool: dict[str, list[Sequence[Request]]] = {}
+        for alike in groups:
+            self._requests.update((request.ref, request) for request in alike)
+            by_pool.setdefault(alike[0].demand.pool, []).append(alike)
+        for pool, there in by_pool.items():
+            self.pools[pool] = PoolQueue(self._order(pool), there)
 
     def __len__(self) -> int:
         return len(self._requests)

@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import pydantic_core
 from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from app.domain.errors import StartupError
 from app.store.prepared import RAW
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
 T = TypeVar("T")
 
@@ -188,6 +190,9 @@ class PostgresDriver:
     """One connection writes, and holds a lock that keeps off any server that cannot share. A pool reads."""
 
     def __init__(self, url: URL, shared: bool) -> None:
+        # It loads the whole ORM, which SQLite does without.
+        from sqlalchemy.ext.asyncio import create_async_engine
+
         self.shared = shared
         self.description = f"PostgreSQL at {url.set(query={}).render_as_string(hide_password=True)}"
         # asyncpg reads libpq's own URL form, `sslmode` and `host=/socket/folder` included.
@@ -244,7 +249,7 @@ class PostgresDriver:
         async with self._readers.connect() as connection:
             return await connection.run_sync(work)
 
-    async def _locked_writer(self) -> AsyncConnection:
+    async def _locked_writer(self) -> "AsyncConnection":
         if self._writer is not None:
             raw = (await self._writer.get_raw_connection()).driver_connection
             if raw is not None and not raw.is_closed():

@@ -1,11 +1,13 @@
 """Queries on jobs."""
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select
+from pydantic_core import to_json
+from sqlalchemy import Connection, Text, and_, bindparam, cast, func, select
 
 from app.domain.arrays import ArrayJob
 from app.domain.jobs import Job, JobSpec, PluginSpec
@@ -19,6 +21,9 @@ from app.store.prepared import Prepared
 from app.store.rows import field_names, new_row
 from app.store.tables import array_jobs, job_labels, jobs, plugin_specs, tasks
 from app.store.transaction import Transaction
+
+Place = tuple[int, int, int]
+"""A job's id, position and queue time."""
 
 FIELDS: Fields = {
     "id": FieldType.INTEGER,
@@ -48,9 +53,16 @@ _ALL = select(
 _LISTED = Bulky(jobs.c.spec, plugin_specs.c.custom).left_out_of(_ALL)
 _BY_ID = Prepared(_ALL.where(jobs.c.id == bindparam("id")))
 _BY_REQUEST = Prepared(_ALL.where(jobs.c.project == bindparam("project"), jobs.c.request_id == bindparam("request_id")))
-_IN_STATE = Prepared(
-    _ALL.where(jobs.c.state == bindparam("state"), jobs.c.id > bindparam("after")).order_by(jobs.c.id).limit(_BATCH)
+_ONLY_WAITS = and_(jobs.c.state == JobState.QUEUED, cast(jobs.c.awaited, Text) == "[]", array_jobs.c.id.is_(None))
+_KIND = [jobs.c[name] for name in ("project", "account", "pool", "type", "priority", "ranked_as", "node_id", "attempt")]
+_WAITING = Prepared(
+    select(jobs.c.id, jobs.c.position, jobs.c.queue_time, jobs.c.spec, jobs.c.start_time, *_KIND)
+    .select_from(jobs.outerjoin(array_jobs))
+    .where(_ONLY_WAITS, jobs.c.id > bindparam("after"))
+    .order_by(jobs.c.id)
+    .limit(_BATCH)
 )
+_NOT_SCHEDULED_BY = {"command", "prepare", "working_directory", "env", "inputs", "outputs", "after", "nonce"}
 _UNFINISHED_STATES = [state for state in JobState if not state.ended]
 _UNFINISHED = jobs.c.state.in_(_UNFINISHED_STATES)
 _SEALED_ENV = Prepared(select(jobs.c.sealed_env).where(jobs.c.id == bindparam("id")))
@@ -102,12 +114,24 @@ def sealed_env(connection: Connection, job_id: int) -> bytes | None:
     return sealed
 
 
-def unfinished(connection: Connection) -> Iterator[Job]:
-    for state in _UNFINISHED_STATES:
-        after = 0
-        while batch := [*map(_job, _IN_STATE.rows(connection, {"state": state, "after": after}))]:
-            yield from batch
-            after = batch[-1].id
+def waiting_by_kind(connection: Connection) -> Iterator[tuple[Job, list[Place]]]:
+    """Queued jobs that are no arrays and wait for no others, in groups that the scheduler can tell apart only by place.
+
+    Only one job of each group is made whole, since that is most of the cost of loading a long queue.
+    """
+    groups: dict[tuple[Any, ...], list[Place]] = collections.defaultdict(list)
+    after = 0
+    while batch := _WAITING.rows(connection, {"after": after}):
+        for after, position, queue_time, spec, *kind in batch:
+            needs = to_json({name: spec[name] for name in spec if name not in _NOT_SCHEDULED_BY})
+            groups[needs, *kind].append((after, position, queue_time))
+    for places in groups.values():
+        yield _job(_BY_ID.rows(connection, {"id": places[0][0]})[0]), places
+
+
+def otherwise_unfinished(connection: Connection) -> Iterator[Job]:
+    """Those that `waiting_by_kind` leaves out."""
+    return map(_job, connection.execute(_ALL.where(_UNFINISHED, ~_ONLY_WAITS)))
 
 
 def at_position(connection: Connection, pool: str, position: int) -> list[Job]:

@@ -2,44 +2,57 @@
 
 import sqlite3
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from alembic import command
-from alembic.config import Config
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect
 
 from app.domain.errors import StartupError, quoted
 from app.store.copying import copy_sqlite
 
+if TYPE_CHECKING:
+    from alembic.config import Config
 
-def alembic_config() -> Config:
-    root = Path(__file__).parents[2]
-    # A wheel carries the folder under a name that no other package has.
-    folder = root / "_corral_migrations" if (root / "_corral_migrations").is_dir() else root / "migrations"
+_ROOT = Path(__file__).parents[2]
+# A wheel carries the folder under a name that no other package has.
+FOLDER = _ROOT / "_corral_migrations" if (_ROOT / "_corral_migrations").is_dir() else _ROOT / "migrations"
+
+
+def alembic_config() -> "Config":
+    from alembic.config import Config
+
     config = Config()
-    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
     return config
 
 
 def migrate(connection: Connection) -> None:
-    config = alembic_config()
-    known, stored = _revisions(config), MigrationContext.configure(connection).get_current_revision()
+    """Alembic is slow to load, so it is loaded only when it has work."""
+    known, stored = revisions(), _stored_revision(connection)
+    if stored == known[-1]:
+        return
     if stored and stored not in known:
         raise StartupError(f"the database has a newer schema ({quoted(stored)}) than this Corral knows; upgrade Corral")
-    if stored and stored != known[0] and connection.dialect.name == "sqlite":
+    if stored and connection.dialect.name == "sqlite":
         _keep_a_copy(connection, stored)
-    config.attributes["connection"] = connection
+    from alembic import command
+
+    (config := alembic_config()).attributes["connection"] = connection
     command.upgrade(config, "head")
 
 
 def is_current(connection: Connection) -> bool:
-    return MigrationContext.configure(connection).get_current_revision() == _revisions(alembic_config())[0]
+    return _stored_revision(connection) == revisions()[-1]
 
 
-def _revisions(config: Config) -> list[str]:
-    """Newest first."""
-    return [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+def revisions() -> list[str]:
+    """Oldest first. Each file's name starts with its revision, and they count up."""
+    return sorted(file.name.partition("_")[0] for file in (FOLDER / "versions").glob("[0-9]*.py"))
+
+
+def _stored_revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
 
 
 def _keep_a_copy(connection: Connection, revision: str) -> None:

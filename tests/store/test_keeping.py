@@ -7,6 +7,7 @@ import sqlite3
 import threading
 
 import pytest
+from alembic.script import ScriptDirectory
 
 from app.store import schema
 from app.store.database import Database
@@ -77,6 +78,11 @@ def test_a_backup_that_cannot_be_made_says_why_and_leaves_nothing(make_server, p
     assert [*place.iterdir()] == []
 
 
+def test_the_migrations_files_are_named_in_the_order_that_alembic_runs_them():
+    scripts = ScriptDirectory.from_config(schema.alembic_config()).walk_revisions()
+    assert schema.revisions() == [script.revision for script in scripts][::-1]
+
+
 def test_sqlite_is_copied_before_a_migration(tmp_path, monkeypatch):
     def tables_in(file):
         with contextlib.closing(sqlite3.connect(file)) as connection:
@@ -85,14 +91,13 @@ def test_sqlite_is_copied_before_a_migration(tmp_path, monkeypatch):
     for _ in range(2):
         open_database(file := tmp_path / "corral.db")
     assert [*tmp_path.glob("*.schema-*")] == []
-    before, head = tables_in(file), max(each.name[:4] for each in (ROOT / "migrations/versions").glob("*.py"))
+    before, head = tables_in(file), schema.revisions()[-1]
     shutil.copytree(ROOT / "migrations", later := tmp_path / "later")
-    (later / "versions/next.py").write_text(
-        f"from alembic import op\nrevision, down_revision = 'next', '{head}'\n"
+    (later / "versions/9999_next.py").write_text(
+        f"from alembic import op\nrevision, down_revision = '9999', '{head}'\n"
         "def upgrade():\n    op.execute('CREATE TABLE added (id INTEGER)')\n"
     )
-    (config := schema.alembic_config()).set_main_option("script_location", str(later))
-    monkeypatch.setattr(schema, "alembic_config", lambda: config)
+    monkeypatch.setattr(schema, "FOLDER", later)
 
     (copy := tmp_path / f"corral.db.schema-{head}").mkdir()
     with pytest.raises(schema.StartupError, match="was not upgraded"):

@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import dataclasses
 import itertools
 import random
@@ -11,11 +12,15 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
+from app.controller.memory import Memory
+from app.controller.requests import job_request
 from app.domain.hosts import Allocation
 from app.domain.jobs import Job, JobSpec
 from app.domain.queries import ListQuery, matches, read_filter, read_order
+from app.domain.settings import Settings
 from app.domain.states import IllegalChange, JobState, TaskState
 from app.domain.tasks import Role, Task
+from app.scheduler.queue import Queue
 from app.store import jobs, runs, tables, tasks
 from app.store.database import Database
 from app.store.drivers import choose_driver
@@ -48,10 +53,10 @@ def store(tmp_path, new_database_url):
         runner.run(made.database.close())
 
 
-def add_job(transaction, name="", priority=0, labels=None, **fields):
-    fields |= dict.fromkeys(("create_time", "queue_time", "position"), transaction.now)
+def add_job(transaction, name="", priority=0, labels=None, spec=None, **fields):
+    fields = dict.fromkeys(("create_time", "queue_time", "position"), transaction.now) | fields
     named = {"project": "p", "account": "ann", "pool": "local", "display_name": name, "type": "COMMAND"}
-    job = Job(**named | fields, priority=priority, labels=labels or {}, spec=JobSpec("true"))
+    job = Job(**named | fields, priority=priority, labels=labels or {}, spec=spec or JobSpec("true"))
     jobs.add(transaction, job, None)
     return job
 
@@ -234,3 +239,35 @@ def test_a_slow_search_lets_other_work_in(store):
         return search.done(), await search
 
     assert store.run(race()) == (False, 10**6)
+
+
+def test_a_queue_that_is_loaded_by_kind_is_the_one_that_was_built_job_by_job(store):
+    chance, settings = random.Random(1), Settings.model_validate({"pools": {"b": {"policy": "fair_share"}}})
+    own = {"account": "bob", "project": "q", "pool": "b", "priority": 3, "type": "SHELL", "ranked_as": "cy"}
+    own |= {"attempt": 2, "node_id": 7, "awaited": [(1, "ENDED")], "state": JobState.SUCCEEDED}
+    needs = {"slots": 2, "memory": 2**30, "replicas": 2, "hosts": ["h"], "weight": 2, "preemptible": True}
+    needs |= {"time_limit": 60, "millicpus": 500, "model": "H100"}
+
+    def some(choices):
+        return {name: value for name, value in choices.items() if chance.random() < 0.08}
+
+    def add(transaction):
+        times = {"position": chance.randrange(100), "queue_time": chance.randrange(100)}
+        return add_job(transaction, spec=JobSpec(f"echo {chance.random()}", **some(needs)), **times, **some(own))
+
+    added = store.write(lambda transaction: [add(transaction) for _ in range(600)])
+    waiting, expected = [job for job in added if job.state is JobState.QUEUED], Queue(settings.policies)
+    for job in waiting:
+        if not job.awaited:
+            expected.put(job_request(job))
+    memory = Memory(settings)
+    others = store.read(lambda connection: memory.reload(connection, 0))
+
+    def contents(pool):
+        lines = {key: (line.requests, line.next_within(10**9, 0)) for key, line in (pool.lines | pool.accounts).items()}
+        return lines, pool.slots
+
+    assert others == {job.ref for job in waiting if job.awaited}
+    assert set(memory.queue) == set(expected)
+    assert [contents(memory.queue.pools[name]) for name in expected.pools] == [*map(contents, expected.pools.values())]
+    assert memory.waiting_per_account == collections.Counter(request.account for request in expected)
