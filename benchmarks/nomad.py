@@ -3,6 +3,7 @@
 import itertools
 import sys
 import time
+from statistics import median
 
 from benchmarks.rig import Client, Figure, median_ms, report
 from tests.harness.nomad import Cluster
@@ -34,9 +35,14 @@ def figures(cluster):
         lambda *words: client.submit(words),
         lambda *words: cluster.plain_job(f"plain-{next(_NUMBERS)}", *words, devices=1),
     )
-    ours, plain = (median_ms([b - a for a, b in zip(*stamps_of(way, 15, True), strict=True)]) for way in ways)
+    # In turns, since the machine's speed drifts.
+    rounds = [[stamps_of(way, 5, True) for way in ways] for _ in range(5)]
+    ours, plain = (
+        median_ms([b - a for each in side for a, b in zip(*each, strict=True)]) for side in zip(*rounds, strict=True)
+    )
     yield Figure("Submit to process start", ours, "ms", plain, 1.25 * plain)
-    ours, plain = (began[-1] - asked[0] for asked, began in (stamps_of(way, 100, False) for way in ways))
+    rounds = [[stamps_of(way, 100, False) for way in ways] for _ in range(3)]
+    ours, plain = (median(began[-1] - asked[0] for asked, began in side) for side in zip(*rounds, strict=True))
     yield Figure("100 short jobs", ours, "s", plain, 1.25 * plain)
     server.close()
 

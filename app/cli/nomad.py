@@ -74,7 +74,7 @@ plugin {plugin} {{
 """
 _POLICY = """\
 namespace "default" {
-  capabilities = ["list-jobs", "read-job", "submit-job", "read-logs", "read-fs"]
+  capabilities = ["list-jobs", "read-job", "submit-job", "read-fs"]
 
   variables {
     path "nomad/jobs/corral-*" {

@@ -180,7 +180,7 @@ def test_a_task_waits_for_space_on_its_host(cluster, corral):
     there = ["nsenter", f"--target={min(host.runs('nomad-plugin'))}", "--mount", "--pid", "mount"]
     subprocess.run([*there, "-t", "tmpfs", "-o", "nr_inodes=1", "tmpfs", cluster.folder / "state/started"], check=True)
     job = api.submit(noting(cluster, "true"), hosts=[host.name])
-    eventually(lambda: any("disk is full" in log.read_text() for log in host.disk.glob("nomad/alloc/*/alloc/logs/*.0")))
+    eventually(lambda: any("disk is full" in log.read_text() for log in host.disk.glob("nomad/*/*/*/*/*.stderr")))
     subprocess.run([*there, "-o", "remount,nr_inodes=1000", cluster.folder / "state/started"], check=True)
     assert (api.wait(job, "SUCCEEDED")["attempt"], starts(cluster)) == (1, [["2.1"], []])
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import app
-from app.engines.nomad.wire import TASK_FAILED
-from tests.harness.waiting import eventually, is_running
+from app.engines.nomad.wire import COMPLAINTS_FILE, TASK_FAILED
+from tests.harness.waiting import eventually, is_running, lines_of
 
 
 @pytest.fixture
@@ -49,8 +49,8 @@ def cgroups():
 
 def start(command, folder):
     env = {"CORRAL_INSTALLATION": "a", "NOMAD_JOB_ID": "job", "NOMAD_ALLOC_DIR": folder, "NOMAD_SECRETS_DIR": folder}
-    process = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
-    assert "cannot read its instructions" in process.stderr.readline()
+    process = subprocess.Popen(command, env=env)
+    eventually(lambda: "cannot read its instructions" in "".join(lines_of(folder / "data" / COMPLAINTS_FILE)))
     return process
 
 

@@ -281,11 +281,12 @@ class Follower:
         return next((reason for reason in reasons if "node.unique.id" not in reason), "its host takes no work")
 
     async def _last_words(self, allocation: Json) -> str:
-        wanted = {"task": wire.GROUP, "type": "stderr", "origin": "end", "offset": 2000, "plain": "true"}
+        path = f"alloc/data/{wire.COMPLAINTS_FILE}"
         with contextlib.suppress(NomadError):
-            async with self._nomad.stream("GET", f"client/fs/logs/{allocation['ID']}", None, **wanted) as response:
+            async with self._nomad.stream("GET", f"client/fs/cat/{allocation['ID']}", None, path=path) as response:
                 lines = (await response.aread()).decode(errors="replace").replace("\0", "").strip().splitlines()
-                return f" ({lines[-1][:300]})" if lines else ""
+                # Nomad reports a missing file in its place.
+                return f" ({lines[-1][:300]})" if lines and "no such file" not in lines[-1] else ""
         return ""
 
     @property

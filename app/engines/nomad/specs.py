@@ -90,7 +90,8 @@ class Specs:
             "Env": {"CORRAL_INSTALLATION": self.installation, "CORRAL_AGENT": node.agent},
             "Identity": {"File": True},
             "KillSignal": "SIGTERM",
-            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+            # The launcher keeps the logs. Nomad's collector would be one more large process to start.
+            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1, "Disabled": True},
             "Resources": {"CPU": 10, "MemoryMB": memory, **({"MemoryMaxMB": -1} if self.oversubscribes else {})},
         }
         group = {

@@ -22,6 +22,7 @@ DISTANCES_ATTRIBUTE = "corral.distances"
 GROUP = "task"
 """The name of a job's one group, and of its one task."""
 STATUS_FILE = "status"
+COMPLAINTS_FILE = "launcher.stderr"
 LOG_PREFIX = "log"
 OUTPUT_FILE = "output.tar"
 TASK_FAILED = 70

@@ -15,8 +15,6 @@ def hand_over(plugin: str) -> int | None:
     try:
         leash.settimeout(5)
         leash.connect(f"/proc/self/fd/{posix.open(folder, posix.O_PATH)}/{name}.resident")
-        streams = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
-        leash.sendmsg([b"?"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
         if not leash.recv(1):
             return None
     except OSError:

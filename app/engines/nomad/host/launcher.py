@@ -36,6 +36,8 @@ _PLUGIN_PATIENCE = 20
 
 def main(state: str, plugin: str, leash: socket.socket | None = None) -> int:
     os.umask(0o022)
+    with contextlib.suppress(OSError), open(f"{_box()}/{wire.COMPLAINTS_FILE}", "a") as file:
+        os.dup2(file.fileno(), 2)
     files = TaskFiles(Path(state, os.environ["CORRAL_INSTALLATION"]))
     if errand := json.loads(os.environ.get("CORRAL_ERRAND", "null")):
         if "remove" in errand:
@@ -51,7 +53,7 @@ def main(state: str, plugin: str, leash: socket.socket | None = None) -> int:
 class Launcher:
     def __init__(self, state: str, plugin: str, files: TaskFiles, leash: socket.socket | None) -> None:
         self._job_id = os.environ["NOMAD_JOB_ID"]
-        self._box = f"{os.environ['NOMAD_ALLOC_DIR']}/data"
+        self._box = _box()
         self._plugin = plugin
         self._files = files
         self._locks = Locks(f"{state}/locks")
@@ -246,6 +248,11 @@ class Launcher:
         if not (is_small and _answers(self._server)):
             while not self._inbox.stopped_by_nomad:
                 self._inbox.wait(None)
+
+
+def _box() -> str:
+    """The folder that the server reads through Nomad."""
+    return f"{os.environ['NOMAD_ALLOC_DIR']}/data"
 
 
 def _ended(**facts: Any) -> wire.Status:

@@ -70,9 +70,9 @@ def _take_the_place_of(leash: socket.socket) -> None:
     stand_in = Path(f"/proc/{pid}")
     if any(os.readlink(f"{stand_in}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net")):
         raise OSError("it is in namespaces of its own")
-    for number, stream in enumerate(socket.recv_fds(leash, 1, 3)[1]):
-        os.dup2(stream, number)
-        os.close(stream)
+    os.dup2(nowhere := os.open(os.devnull, os.O_RDWR), 0)
+    os.dup2(nowhere, 2)
+    os.close(nowhere)
     os.setsid()
     os.chdir(stand_in / "cwd")
     os.environ.clear()
