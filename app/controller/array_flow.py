@@ -15,7 +15,7 @@ def advance(step: Step, job: Job, array: ArrayJob, indices: Iterable[int]) -> No
     """`indices` are those of elements that run, or have until now."""
     transaction = step.transaction
     if [index for index in indices if _advance_element(step, job, array, index)]:
-        arrays.save(transaction, array)
+        step.recounted[job.id] = array
     if job.end_reason is None:
         _judge(step, job, array)
     if job.state is JobState.STOPPING and job.end_reason is not None:

@@ -12,7 +12,7 @@ from app.controller.launches import Launcher
 from app.controller.memory import Memory
 from app.controller.ports import avoiding_busy_ports
 from app.controller.reports import apply_reports, reconcile
-from app.controller.step import Orders, Step
+from app.controller.step import Orders, Rows, Step
 from app.domain.errors import CorralError, Unavailable
 from app.domain.names import Ref
 from app.domain.states import TaskState
@@ -20,7 +20,7 @@ from app.domain.tasks import Fault
 from app.domain.units import Micros
 from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
 from app.scheduler.plan import schedule
-from app.store import jobs, queued_resources
+from app.store import arrays, jobs, queued_resources
 from app.store.database import ANOTHER_SERVER, CONTROLLER, Database
 from app.store.transaction import Transaction
 
@@ -30,7 +30,8 @@ _PAUSE_AFTER_FAILURE = 0.5
 # Nothing waits for the news that a job's task has started, so it goes with the next commit if one comes soon.
 _START_NEWS_DELAY = 0.02
 # News of tasks that comes on the heels of a step waits for more, since a commit costs far more than what is in it.
-_LEAST_GAP = 0.005
+# It waits no longer once half of the tasks have news, so that the other half keeps the devices busy meanwhile.
+_LEAST_GAP = 0.008
 # After so many requests at such short gaps, they and tasks' news share a step, which comes this often.
 _BURST_LENGTH, _BURST_GAP, _BURST_STEP = 16, 0.015, 0.025
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
@@ -43,6 +44,7 @@ _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
 _STARTS = {"jobs": job_flow.start, "nodes": node_flow.start, "queuedResources": queued_flow.start}
 # So that a sweep over an empty cluster keeps no request waiting, and its first tasks need not wait for its last.
 _MOST_STARTS_IN_A_STEP = 64
+_MOST_ROWS_KEPT = 256
 
 
 @dataclass
@@ -72,6 +74,7 @@ class Controller:
         self._news_timer: asyncio.TimerHandle | None = None
         self._news_deadline = self._last_step = self._last_request = 0.0
         self._streak = 0
+        self._rows, self._writes_seen = Rows(), 0
         self._stale_mirror = asyncio.Event()
         database.subscribe(self)
         engine.subscribe(self._on_engine_event)
@@ -139,7 +142,10 @@ class Controller:
         if self._news_timer:
             self._news_timer.cancel()
         inbox, self._inbox, self._news_timer = self._inbox, _Inbox(), None
-        step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
+        kept = len(self._rows.jobs) + len(self._rows.elements)
+        if self._stale or self._database.peers or self._database.writes != self._writes_seen or kept > _MOST_ROWS_KEPT:
+            self._rows, self._writes_seen = Rows(), self._database.writes
+        step = Step(transaction, self.memory, self._launcher.settings, inbox.due, self._rows)
         self._decided = inbox, step.orders
         self._take_step(step, inbox)
 
@@ -212,8 +218,10 @@ class Controller:
                     self._wake_by(time.monotonic() + _START_NEWS_DELAY)
                 elif self._streak >= _BURST_LENGTH and time.monotonic() < self._last_request + _BURST_GAP:
                     self._wake_by(self._last_step + _BURST_STEP)
+                elif len(self.memory.queue) and 2 * len(self._inbox.reports) >= len(self.memory.tasks):
+                    self._wake()
                 else:
-                    self._wake_by(0 if len(self.memory.queue) else self._last_step + _LEAST_GAP)
+                    self._wake_by(self._last_step + _LEAST_GAP)
                 return
             case Census():
                 self._inbox.reports = {report.task_id: report for report in event.reports}
@@ -247,8 +255,11 @@ class Controller:
             if not (step.due or step.due_elements):
                 self._launch(step)
             if not (step.due or step.due_elements):
+                for array in step.recounted.values():
+                    arrays.save(transaction, array)
                 for job in step.removals.values():
                     jobs.remove(transaction, job)
+                    step.rows.jobs[job.id] = None
                 step.charges.store(transaction.connection)
                 return
 

@@ -69,7 +69,7 @@ def finish_starts(step: Step) -> None:
     while step.started:
         job = step.started.popitem()[1]
         if job.array:
-            arrays.save(step.transaction, job.array)
+            step.recounted[job.id] = job.array
             step.memory.queue.put(job_request(job))
         else:
             step.memory.queue.discard(job.ref)

@@ -24,7 +24,7 @@ from app.domain.tasks import Role, Task
 from app.domain.tpu_variables import gang_variables
 from app.engines.interface import Engine, Folders, Image, Launch, Scratch
 from app.plugins.registry import Plugins
-from app.store import arrays, jobs, nodes, tasks
+from app.store import arrays, nodes, tasks
 from app.vault import Vault
 from corral.devices import Mount
 
@@ -77,7 +77,7 @@ class Launcher:
     def _job_launches(
         self, step: Step, job: Job, gang: Sequence[Task], starting: Sequence[tuple[Task, dict[str, str]]]
     ) -> list[Launch]:
-        launches = self._plain_launches(step.transaction.connection, job, starting)
+        launches = self._plain_launches(step, job, starting)
         planned: Sequence[tuple[Launch, Sequence[str]]] = [(launch, ()) for launch in launches]
         if job.spec.roles:
             roles = RoleLauncher(self.plugins, self.vault, self._scratch_of)
@@ -120,13 +120,11 @@ class Launcher:
         volumes = {name: Mount(path, path, offered[name].read_only) for name, path in paths.items()}
         return Folders(job.upload, inputs, outputs, volumes)
 
-    def _plain_launches(
-        self, connection: Connection, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]
-    ) -> list[Launch]:
-        spec, private = job.spec, self.vault.unseal(jobs.sealed_env(connection, job.id))
+    def _plain_launches(self, step: Step, job: Job, starting: Sequence[tuple[Task, dict[str, str]]]) -> list[Launch]:
+        spec, private = job.spec, self.vault.unseal(step.sealed_env(job.id))
         env = {**spec.env, **private.secrets, "CORRAL_JOB_ID": str(job.id)}
         if job.array:
-            env |= _array_variables(connection, job.array, starting[0][0].array_index)
+            env |= _array_variables(step.transaction.connection, job.array, starting[0][0].array_index)
         return [
             Launch(
                 task.id,

@@ -10,7 +10,8 @@ from app.scheduler.plan import Start
 
 def avoiding_busy_ports(starts: Sequence[Start], cluster: Cluster, is_busy: Callable[[str, int], bool]) -> list[Start]:
     """A task keeps its port if there is no better."""
-    planned = {port for start in starts for each in start.allocations for port in each.ports}
+    if not (planned := {port for start in starts for each in start.allocations for port in each.ports}):
+        return list(starts)
     spare = (port for port in cluster.ports if port not in planned and port not in cluster.taken_ports)
 
     def moved(seat: Allocation) -> Allocation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import cached_property
 
 
 class JobState(StrEnum):
@@ -12,7 +13,7 @@ class JobState(StrEnum):
     FAILED = "FAILED"
     CANCELLED = "CANCELLED"
 
-    @property
+    @cached_property
     def ended(self) -> bool:
         return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
 
@@ -26,11 +27,11 @@ class TaskState(StrEnum):
     CANCELLED = "CANCELLED"
     LOST = "LOST"
 
-    @property
+    @cached_property
     def ended(self) -> bool:
         return self not in (TaskState.STARTING, TaskState.RUNNING, TaskState.STOPPING)
 
-    @property
+    @cached_property
     def wanted(self) -> bool:
         return self in (TaskState.STARTING, TaskState.RUNNING)
 
@@ -50,11 +51,11 @@ class NodeState(StrEnum):
     DELETED = "DELETED"
     """Seen only in events: the row goes with it."""
 
-    @property
+    @cached_property
     def coming_up(self) -> bool:
         return self.returning or self in (NodeState.CREATING, NodeState.STARTING)
 
-    @property
+    @cached_property
     def returning(self) -> bool:
         """Coming up again without having been asked to."""
         return self in (NodeState.RESTARTING, NodeState.REPAIRING)
@@ -71,7 +72,7 @@ class QueuedState(StrEnum):
     DELETING = "DELETING"
     DELETED = "DELETED"
 
-    @property
+    @cached_property
     def waiting(self) -> bool:
         return self in (QueuedState.ACCEPTED, QueuedState.WAITING_FOR_RESOURCES)
 

@@ -85,7 +85,8 @@ def parse_time(text: str) -> Micros:
 
 def format_time(time: Micros) -> str:
     minutes, rest = divmod(time, 60_000_000)
-    return f"{_format_minute(minutes)}:{rest // 1_000_000:02}.{rest % 1_000_000:06}Z"
+    digits = str(rest + 100_000_000)
+    return f"{_format_minute(minutes)}:{digits[1:3]}.{digits[3:]}Z"
 
 
 @functools.lru_cache(1024)

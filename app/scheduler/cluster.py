@@ -1,9 +1,8 @@
 """The scheduler's picture of the hosts and of what is held on them."""
 
-import copy
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from app.domain.hosts import Allocation, Drain, Host
 from app.domain.names import Ref
@@ -14,6 +13,8 @@ from app.scheduler.meter import Meter
 from app.scheduler.quotas import Quotas
 from app.scheduler.requests import Gang
 from app.scheduler.rooms import Holding, HostUse
+
+T = TypeVar("T")
 
 
 class Promise(NamedTuple):
@@ -33,13 +34,13 @@ class Pool:
         """Hosts' places in `hosts`, by how many devices they have free. Full ones are left out."""
         self.preemptible: dict[GangKey, Gang] = {}
         self.stopping: set[GangKey] = set()
-        self.slots_held: Counter[str] = Counter()
+        self.slots_held: defaultdict[str, int] = defaultdict(int)
         """By account, less what is stopping."""
         self.meters: dict[str, Meter] = {}
         self.promises: tuple[Promise, ...] = ()
 
     def fork(self) -> "Pool":
-        twin = copy.copy(self)
+        twin = _shallow_copy(self)
         twin.by_free = {free: hosts.copy() for free, hosts in self.by_free.items()}
         twin.preemptible, twin.stopping = self.preemptible.copy(), self.stopping.copy()
         twin.slots_held, twin.meters = self.slots_held.copy(), self.meters.copy()
@@ -70,7 +71,7 @@ class Cluster:
 
     def fork(self) -> "Cluster":
         """A copy to try things on."""
-        twin = copy.copy(self)
+        twin = _shallow_copy(self)
         for name in ("hosts", "gangs", "seats", "running", "stopping", "lendable", "taken_ports", "quotas"):
             setattr(twin, name, getattr(self, name).copy())
         twin.pools = {name: pool.fork() for name, pool in self.pools.items()}
@@ -121,7 +122,7 @@ class Cluster:
         if gang.request.demand.node_id is not None:
             self.lendable.pop(gang.request.demand.node_id, None)
             return
-        for host in {each.host for each in held.values()} & self.hosts.keys() if gang is not before else ():
+        for host in {each.host for each in held.values()} & self.hosts.keys() if held and gang is not before else ():
             self._put(self.hosts[host].holding(gang))
         for allocation in seats.values():
             self.taken_ports.update(allocation.ports)
@@ -177,6 +178,13 @@ class Cluster:
             if gang.request.demand.node_id is None
             and (here := tuple(each for each in self.seats[key].values() if each.host == host))
         }
+
+
+def _shallow_copy(original: T) -> T:
+    """Several times as quick as `copy.copy`, and each pass needs some."""
+    twin = object.__new__(type(original))
+    vars(twin).update(vars(original))
+    return twin
 
 
 def _meter(pool: Pool, gang: Gang, slots: int, time: Micros) -> None:

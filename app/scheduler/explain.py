@@ -65,6 +65,7 @@ class Explainer:
         self._cluster = cluster
         self._queue = queue
         self._reservations = reservations
+        self._reserved_for = {each.request.ref: each for each in reversed(reservations)}
         self._now = now
         self._rankings: dict[str, Ranking] = {}
         self._places: dict[str, Places] = {}
@@ -94,7 +95,7 @@ class Explainer:
             )
             holders = _names(gang for gang in firm if getattr(gang.request, side[0]) == side[1])
             return Wait(WaitReason.QUOTA, self._cluster.quotas.describe(request, side), holders)
-        own = next((each for each in self._reservations if each.request.ref == request.ref), None)
+        own = self._reserved_for.get(request.ref)
         if own and own.earned and (leaving := _names(self._holders_of(own))):
             return Wait(WaitReason.PREEMPTING, f"It starts once {listed(leaving)} has stopped.", leaving)
         passes = tuple([each.admits(request, self._now) for each in self._kept_ahead_of(request)])
@@ -130,6 +131,8 @@ class Explainer:
         return Outlook(self._cluster, request, Kept(self._kept_ahead_of(request)), self._now)
 
     def _kept_ahead_of(self, request: Request) -> list[Reservation]:
+        if not self._reservations:
+            return []
         rank = self.ranking(pool := request.demand.pool).effective_rank
         if pool not in self._ranked:
             here = (each for each in self._reservations if each.request.demand.pool == pool)

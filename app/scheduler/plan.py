@@ -115,7 +115,7 @@ class _Pass:
             *(
                 Promise(each.request.ref, each.allocations if each.earned else ())
                 for each in self._kept.reservations
-                if _is_worth_a_promise(each)
+                if each.earned or _can_starve(each.request.demand)
             ),
             *(self._pool.promises[place] for *_, line, place in sorted(heap) if line is None),
         )
@@ -194,7 +194,8 @@ class _Pass:
             dataclasses.replace(outlook, backfill=False), reserves
         ):
             return False
-        if reserves:
+        may_be_passed = len(self._queue.pools[self._pool.name].lines) > 1 or self._cluster.drains
+        if reserves and (may_be_passed or _can_starve(demand)):
             self._reserve(outlook)
         return self._blocked(outlook)
 
@@ -331,7 +332,6 @@ class _Pass:
         return {account: [gang for gang in gangs if running[gang.request.ref] > 1] for account, gangs in by_account}
 
 
-def _is_worth_a_promise(reservation: Reservation) -> bool:
+def _can_starve(demand: Demand) -> bool:
     """Backfill cannot starve a request for one bare slot, so that one holds no place against a fairer claim."""
-    demand = reservation.request.demand
-    return reservation.earned or demand.slots > 1 or any(part.millicpus or part.memory for part in demand.parts)
+    return demand.slots > 1 or any(part.millicpus or part.memory for part in demand.parts)

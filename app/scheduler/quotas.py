@@ -1,6 +1,6 @@
 """Limits on the slots that an account or a project holds, across all pools. Preemptible work may borrow beyond them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from app.scheduler.requests import Request
@@ -16,9 +16,9 @@ def _sides(request: Request) -> tuple[Side, Side]:
 class Quotas:
     def __init__(self) -> None:
         self.limits: Mapping[Side, int] = {}
-        self.firm: Counter[Side] = Counter()
+        self.firm: defaultdict[Side, int] = defaultdict(int)
         """Slots of work that is not preemptible, for as long as it holds them."""
-        self.active: Counter[Side] = Counter()
+        self.active: defaultdict[Side, int] = defaultdict(int)
         """Slots of all work that is not stopping."""
 
     def copy(self) -> "Quotas":

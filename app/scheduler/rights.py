@@ -15,7 +15,7 @@ _ROUNDING = 1e-9
 
 def fair_shares(cluster: Cluster, pool: Pool, waiting: PoolQueue) -> dict[str, float]:
     """Equal parts of the pool for each account, with what one does not want divided among the rest."""
-    wanted = pool.slots_held + waiting.slots
+    wanted = Counter(pool.slots_held) + waiting.slots
     for array in waiting.arrays.values():
         gangs = min(array.pending, array.parallelism - cluster.running.get(array.ref, 0))
         wanted[array.account] += max(0, gangs) * array.demand.slots

@@ -42,6 +42,10 @@ class Forecaster:
         self._earlier: dict[Ref, Micros] = {}
         self._running: asyncio.Task[None] | None = None
 
+    @property
+    def foresees_an_end(self) -> bool:
+        return any(gang.end_time < FOREVER or gang.stopping for gang in self._memory.cluster.gangs.values())
+
     async def estimates(self, refs: Collection[Ref], patience: float) -> dict[Ref, Micros]:
         """Those that time limits allow, and that the forecast reaches while the caller can wait."""
         if (forecast := await self._far_enough(lambda made: all(ref in made.starts for ref in refs), patience)) is None:
@@ -55,7 +59,7 @@ class Forecaster:
         return forecast.planned if forecast else []
 
     async def _far_enough(self, suffices: Callable[[_Forecast], bool], patience: float) -> _Forecast | None:
-        if not any(gang.end_time < FOREVER or gang.stopping for gang in self._memory.cluster.gangs.values()):
+        if not self.foresees_an_end:
             return None
         forecast = self._current()
         with contextlib.suppress(TimeoutError):

@@ -52,22 +52,22 @@ class JobViewer:
         memory, views = self._memory, [JobView(job) for job in found]
         explainer = Explainer(memory.cluster, memory.queue, memory.reservations, time.time_ns() // 1000)
         for view in views:
-            job = view.job
-            if unstored := memory.usage.get(job.ref):
+            job, ref = view.job, view.job.ref
+            if unstored := memory.usage.get(ref):
                 job.usage = unstored.merged(job.usage)
             if job.state is JobState.RUNNING:
-                view.idleness = self._telemetry.idle_holders.get(job.ref)
+                view.idleness = self._telemetry.idle_holders.get(ref)
             if job.plugin:
                 job.plugin = waitable.following(job.plugin, others)
             if job.state is not JobState.QUEUED and not (
                 job.array and job.state is JobState.RUNNING and job.array.pending
             ):
                 continue
-            if job.state is JobState.QUEUED and job.ref in memory.cluster.running:
+            if job.state is JobState.QUEUED and ref in memory.cluster.running:
                 # The commit that queued it has placed it too.
                 view.wait = STARTING
                 continue
-            request = (memory.queue.get(job.ref) if caught_up else None) or job_request(job)
+            request = (memory.queue.get(ref) if caught_up else None) or job_request(job)
             view.jobs_ahead = explainer.count_ahead(request)
             view.wait = _dependency_wait(job, others) if job.awaited else explainer.wait(request)
             if view.wait.reason is WaitReason.NODE_BUSY and not view.wait.blocked_by:
@@ -82,6 +82,8 @@ class JobViewer:
         return views
 
     async def add_estimates(self, views: Sequence[JobView], patience: float) -> None:
+        if not self._forecaster.foresees_an_end:
+            return
         if waiting := [view for view in views if view.wait and view.wait.reason not in _NOT_IN_THE_QUEUE]:
             estimates = await self._forecaster.estimates([view.job.ref for view in waiting], patience)
             for view in waiting:

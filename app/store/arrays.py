@@ -18,6 +18,7 @@ _CHUNK = 128
 _c = elements.c
 _ALL = select(*(_c[name] for name in field_names(Element))).where(_c.job_id == bindparam("job_id"))
 _BY_INDEX = Prepared(_ALL.where(_c.array_index == bindparam("index")))
+_SAVE = Prepared(array_jobs.update().where(array_jobs.c.id == bindparam("row_id")))
 # A literal, since a partial index cannot serve a parameter.
 _FIRST_QUEUED = _ALL.where(_c.state == literal_column("'QUEUED'")).order_by(_c.array_index).limit(1)
 _INPUTS = select(array_inputs.c.inputs).where(
@@ -37,7 +38,7 @@ def add(transaction: Transaction, array: ArrayJob, inputs: Sequence[str]) -> Non
 
 
 def save(transaction: Transaction, array: ArrayJob) -> None:
-    transaction.update(array_jobs, array, **new_row(array))
+    _SAVE.run(transaction.connection, {"row_id": array.id, **new_row(array)})
 
 
 def inputs_of(connection: Connection, job_id: int, indices: Collection[int]) -> dict[int, str]:

@@ -66,6 +66,8 @@ class Database:
         self._flushing: asyncio.Task[None] | None = None
         self._listeners: list[CommitListener] = []
         self._step_is_wanted = False
+        self.writes = 0
+        """How many this server has run, other than the stepper's."""
         self.stepper: Stepper | None = None
         self.peers: Peers | None = None
         """Set once it is open, if other servers may use it too."""
@@ -172,6 +174,7 @@ class Database:
         changed: set[Ref] = set()
         for write in batch:
             transaction = Transaction(connection, write.actor, changed)
+            self.writes += write.outcome is not None
             if shared := len(batch) > 1:
                 _run_text(connection, "SAVEPOINT one_write")
             try:
@@ -203,4 +206,4 @@ class Database:
 
 
 def _run_text(connection: Connection, text: str) -> None:
-    (raw.execute if (raw := connection.info.get(RAW)) else connection.exec_driver_sql)(text)
+    (raw.execute if (raw := RAW.get(connection)) else connection.exec_driver_sql)(text)

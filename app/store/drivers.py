@@ -146,6 +146,7 @@ class SqliteDriver:
         self._committer.shutdown()
         self._searcher.shutdown(cancel_futures=True)
         for connection, _ in self._connections.values():
+            RAW.pop(connection, None)
             connection.close()
 
     def _read(self, purpose: str, work: Callable[[Connection], T]) -> T:
@@ -172,7 +173,7 @@ class SqliteDriver:
     def _connection(self, purpose: str) -> tuple[Connection, sqlite3.Connection]:
         if purpose not in self._connections:
             connection = self._engine.connect()
-            connection.info[RAW] = raw = cast(sqlite3.Connection, connection.connection.driver_connection)
+            RAW[connection] = raw = cast(sqlite3.Connection, connection.connection.driver_connection)
             self._connections[purpose] = connection, raw
         return self._connections[purpose]
 

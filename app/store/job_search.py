@@ -1,15 +1,16 @@
 """Picks the index that a list of jobs goes along, so that its first page costs the same however many jobs there are."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, literal_column
 
 from app.domain.filters import Combination
 from app.domain.names import camel_case
-from app.domain.queries import Condition, ListQuery, Page, Test
+from app.domain.queries import Condition, ListQuery, Page, SortKey, Test
 from app.domain.states import JobState
-from app.store.listing import Listing, Scope, Unindexed, within
+from app.store.listing import Listing, Reading, Scope, Unindexed, within
 from app.store.tables import job_labels, jobs
 
 _COLUMNS = {camel_case(column.name): column for column in jobs.c}
@@ -19,6 +20,21 @@ _BY_LABEL = Listing(_COLUMNS | _TESTED | {"id": job_labels.c.job_id}, newest_fir
 
 
 def page(connection: Connection, statement: Select[Any], projects: Scope, query: ListQuery) -> Page[Row[Any]]:
+    if query.after is not None:
+        return _reading(statement, projects, query).page(connection)
+    scope = None if projects is None else tuple(projects)
+    return _first_reading(statement, scope, query.size, query.condition, tuple(query.order)).page(connection)
+
+
+@functools.lru_cache(32)
+def _first_reading(
+    statement: Select[Any], projects: Scope, size: int, condition: Condition, order: Sequence[SortKey]
+) -> Reading:
+    """Watchers ask for the same few again and again, and building a statement costs as much as running it."""
+    return _reading(statement, projects, ListQuery(size, condition, order))
+
+
+def _reading(statement: Select[Any], projects: Scope, query: ListQuery) -> Reading:
     terms = list(_terms(query.condition, "AND"))
     states = next(filter(None, map(_states, terms)), set())
     equal = {term.field: term for term in terms if isinstance(term, Test) and term.operator == "=" and term.value}
@@ -27,18 +43,18 @@ def page(connection: Connection, statement: Select[Any], projects: Scope, query:
     if (label := equal.get("labels")) and not is_narrow:
         labelled = statement.join(job_labels, job_labels.c.job_id == jobs.c.id)
         labelled = labelled.where(job_labels.c.key == label.key, job_labels.c.value == label.value, *elsewhere)
-        return _BY_LABEL.page(connection, labelled, query)
+        return _BY_LABEL.reading([labelled], query)
     if (name := equal.get("displayName")) and not is_narrow:
         # As the partial index words it.
         named = jobs.c.display_name == name.value, jobs.c.display_name != literal_column("''")
-        return _LISTING.page(connection, statement.where(*named, *elsewhere), query)
+        return _LISTING.reading([statement.where(*named, *elsewhere)], query)
     if (account := equal.get("account")) and (not states or JobState.SUCCEEDED in states):
-        return _LISTING.page(connection, statement.where(jobs.c.account == account.value, *elsewhere), query)
+        return _LISTING.reading([statement.where(jobs.c.account == account.value, *elsewhere)], query)
     # An index is in order only within one project and state.
     scopes: list[Scope] = [None] if projects is None else [[project] for project in projects]
     parts = [statement.where(*within(jobs, scope)) for scope in scopes]
     parts = [part.where(jobs.c.state == state) for part in parts for state in states] or parts
-    return _LISTING.merged_page(connection, parts, query)
+    return _LISTING.reading(parts, query)
 
 
 def _terms(condition: Condition, operator: str) -> Iterator[Condition]:

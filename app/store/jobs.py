@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from sqlalchemy import Connection, Text, and_, bindparam, cast, func, select
 
 from app.domain.arrays import ArrayJob
-from app.domain.jobs import Job, JobSpec, PluginSpec
+from app.domain.jobs import EndReason, Job, JobSpec, PluginSpec
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.readings import Usage
 from app.domain.roles import RoleSpec
@@ -18,7 +18,7 @@ from app.domain.states import JobState
 from app.store import arrays, attributes, discards, job_search, projects, runs
 from app.store.listing import Bulky, Scope
 from app.store.prepared import Prepared
-from app.store.rows import field_names, new_row
+from app.store.rows import by_position, field_names, new_row
 from app.store.tables import array_jobs, job_labels, jobs, plugin_specs, tasks
 from app.store.transaction import Transaction
 
@@ -67,18 +67,23 @@ _UNFINISHED_STATES = [state for state in JobState if not state.ended]
 _UNFINISHED = jobs.c.state.in_(_UNFINISHED_STATES)
 _SEALED_ENV = Prepared(select(jobs.c.sealed_env).where(jobs.c.id == bindparam("id")))
 _ADD_LABEL = Prepared(job_labels.insert())
+_new_job, _STATES = by_position(Job), {state.value: state for state in JobState}
+_SPEC, _USAGE = _OWN.index("spec"), _OWN.index("usage")
 _PLUGIN, _ARRAY, _END = len(_OWN), len(_OWN) + 2, len(_OWN) + 2 + len(field_names(ArrayJob))
 
 
 def _job(row: Sequence[Any]) -> Job:
-    values = runs.typed(dict(zip(_OWN, row, strict=False)))
-    if "roles" in (spec := values["spec"]):
+    """By position, since passing so many fields by name would cost more than reading the row."""
+    job = _new_job(*row[:_PLUGIN])
+    spec, usage = row[_SPEC], row[_USAGE]
+    if "roles" in spec:
         spec["roles"] = [RoleSpec(**role) for role in spec["roles"]]
-    values["spec"] = JobSpec(**spec)
-    values["usage"] = values["usage"] and Usage(**values["usage"])
-    job = Job(**values)
-    job.plugin = row[_PLUGIN] and PluginSpec(*row[_PLUGIN:_ARRAY])
-    job.array = row[_ARRAY] and ArrayJob(*row[_ARRAY:_END])
+    job.state, job.end_reason = _STATES[job.state], job.end_reason and EndReason(job.end_reason)
+    job.spec, job.usage = JobSpec(**spec), usage and Usage(**usage)
+    if row[_PLUGIN]:
+        job.plugin = PluginSpec(*row[_PLUGIN:_ARRAY])
+    if row[_ARRAY]:
+        job.array = ArrayJob(*row[_ARRAY:_END])
     return job
 
 

@@ -51,6 +51,21 @@ def _with_plus(column: Unindexed, compiler: SQLCompiler, **options: Any) -> str:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """The statements for one page. Their last columns are what it is sorted by."""
+
+    statements: Sequence[Select[Any]]
+    descending: Sequence[bool]
+    size: int
+
+    def page(self, connection: Connection) -> Page[Row[Any]]:
+        rows, keys = [row for each in self.statements for row in connection.execute(each).all()], len(self.descending)
+        for place in range(-1, -1 - keys, -1) if len(self.statements) > 1 else ():
+            rows.sort(key=itemgetter(place), reverse=self.descending[place])
+        return Page(rows[: self.size], list(rows[self.size - 1][-keys:]) if len(rows) > self.size else None)
+
+
+@dataclass(frozen=True)
 class Listing:
     """How one kind of resource is listed. `columns` has an entry for each field, and a unique `id`."""
 
@@ -58,20 +73,19 @@ class Listing:
     newest_first: bool
 
     def page(self, connection: Connection, statement: Select[Any], query: ListQuery) -> Page[Row[Any]]:
-        return self.merged_page(connection, [statement], query)
+        return self.reading([statement], query).page(connection)
 
-    def merged_page(self, connection: Connection, parts: Sequence[Select[Any]], query: ListQuery) -> Page[Row[Any]]:
+    def reading(self, parts: Sequence[Select[Any]], query: ListQuery) -> Reading:
         """No row is in two parts. Pages go on from the last row's sort values, so new rows never shift them."""
         keys = [(self._sortable(key.field), key.descending) for key in query.order]
         keys.append((self.columns["id"], query.order[-1].descending if query.order else self.newest_first))
         wanted = [self._where(query.condition), *([] if query.after is None else [_after(keys, query.after)])]
         labelled = [column.label(f"sort_{index}") for index, (column, _) in enumerate(keys)]
         order = [column.desc() if descending else column for column, descending in keys]
-        statements = (part.where(*wanted).add_columns(*labelled).order_by(*order) for part in parts)
-        rows = [row for each in statements for row in connection.execute(each.limit(query.size + 1)).all()]
-        for place in range(-1, -1 - len(keys), -1) if len(parts) > 1 else ():
-            rows.sort(key=itemgetter(place), reverse=keys[place][1])
-        return Page(rows[: query.size], list(rows[query.size - 1][-len(keys) :]) if len(rows) > query.size else None)
+        statements = [
+            part.where(*wanted).add_columns(*labelled).order_by(*order).limit(query.size + 1) for part in parts
+        ]
+        return Reading(statements, [descending for _, descending in keys], query.size)
 
     def _sortable(self, field: str) -> ColumnElement[Any]:
         column = self.columns[field]

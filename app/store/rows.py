@@ -4,7 +4,9 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 
 @functools.cache
@@ -14,18 +16,27 @@ def field_names(kind: type[Any]) -> tuple[str, ...]:
 
 def new_row(record: Any) -> dict[str, Any]:
     """A dataclass's fields, less the id that the database is about to give it."""
-    kind: type = type(record)
-    row = dict(zip(field_names(kind), _values_of(kind)(record), strict=False))
-    row.pop("id", None)
-    return row
+    names, values_of = _stored_fields(type(record))  # type: ignore[arg-type]
+    return dict(zip(names, values_of(record), strict=False))
 
 
 @functools.cache
-def _values_of(kind: type) -> Callable[[Any], Sequence[Any]]:
+def _stored_fields(kind: type) -> tuple[Sequence[str], Callable[[Any], Sequence[Any]]]:
+    names = [name for name in field_names(kind) if name != "id"]
     # The extra name makes the result a tuple even for one field.
-    return attrgetter(*field_names(kind), "__class__")
+    return names, attrgetter(*names, "__class__")
 
 
 def named_values(row: Sequence[Any], kind: type) -> dict[str, Any]:
     """For a row that starts with the dataclass's fields, in its order."""
     return dict(zip(field_names(kind), row, strict=False))
+
+
+def by_position(kind: type[T]) -> Callable[..., T]:
+    """Makes records of a keyword-only dataclass from their first fields' values, in order. The rest are None."""
+    names = [field.name for field in dataclasses.fields(cast(Any, kind))]
+    source = f"def make({', '.join(f'{name}=None' for name in names)}):\n    made = new(kind)\n"
+    source += "".join(f"    made.{name} = {name}\n" for name in names) + "    return made"
+    # As `dataclasses` itself makes `__init__`.
+    exec(source, scope := {"new": object.__new__, "kind": kind})
+    return cast(Callable[..., T], scope["make"])

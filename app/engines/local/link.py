@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pydantic_core
+
 from app.domain.errors import StartupError
 from app.engines.local.supervisor import protocol
 
@@ -48,7 +50,7 @@ class SupervisorLink:
             # A step's orders go together, since each write wakes the supervisor.
             if not self._unsent:
                 asyncio.get_running_loop().call_soon(self._flush)
-            self._unsent.append(protocol.encode(message))
+            self._unsent.append(_encoded(message))
 
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, []
@@ -59,7 +61,7 @@ class SupervisorLink:
         while True:
             try:
                 while True:
-                    self._on_message(json.loads(await reader.readuntil()))
+                    self._on_message(json.loads((await reader.readuntil()).decode()))
             except (OSError, asyncio.IncompleteReadError):
                 log.warning("The task supervisor has gone; starting another. Tasks that it was running are lost.")
             self._drop()
@@ -116,3 +118,11 @@ class SupervisorLink:
         if self._writer is not None:
             self._writer.close()
             self._writer = None
+
+
+def _encoded(message: dict[str, Any]) -> bytes:
+    try:
+        return pydantic_core.to_json(message) + b"\n"
+    except pydantic_core.PydanticSerializationError:
+        # A path that is not UTF-8.
+        return protocol.encode(message)

@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import resource
-import selectors
 import signal
 import socket
 import time
@@ -14,6 +13,7 @@ from typing import Any, cast
 
 from app.engines.local.supervisor import protocol
 from app.engines.local.supervisor.journal import Journal
+from app.engines.local.supervisor.poller import Poller
 from app.engines.local.supervisor.tasks import Tasks
 
 _FIRST_CONNECTION_WAIT = 10.0
@@ -22,6 +22,7 @@ _OUTPUT_NOTICE_INTERVAL = 0.02
 _START_NEWS_DELAY = 0.02
 _ALONE_INTERVAL = 1.0
 _LONGEST_SLEEP = 3600.0
+_DECODER = json.JSONDecoder()
 
 
 def serve(folder: str) -> None:
@@ -44,14 +45,15 @@ def reset_inherited_state() -> None:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    # Each task takes up to four descriptors here.
+    # Each task takes up to six descriptors here.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 class Supervisor:
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
+        self._poller = Poller()
+        self._waits_for_room = False
         self._server: socket.socket | None = None
         self._received = bytearray()
         self._unsent = bytearray()
@@ -62,19 +64,19 @@ class Supervisor:
         self._next_output_notice = 0.0
         self._stay_until = time.monotonic() + _FIRST_CONNECTION_WAIT
         self._journal = Journal("journal")
-        self._tasks = Tasks(self._journal, self._selector, self._report)
+        self._tasks = Tasks(self._journal, self._poller, self._report)
 
         self._wakeup, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self._selector.register(self._wakeup, selectors.EVENT_READ, self._on_signal)
+        self._poller.watch(self._wakeup, self._on_signal)
 
         with contextlib.suppress(FileNotFoundError):
             os.unlink(protocol.SOCKET_NAME)
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(protocol.SOCKET_NAME)
         self._listener.listen()
-        self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
+        self._poller.watch(self._listener.fileno(), self._accept)
 
     def run(self) -> None:
         while True:
@@ -86,9 +88,7 @@ class Supervisor:
                 if self._may_exit():
                     return
                 waits.append(_ALONE_INTERVAL)
-            timeout = min((wait for wait in waits if wait is not None), default=_LONGEST_SLEEP)
-            for key, _ in self._selector.select(min(timeout, _LONGEST_SLEEP)):
-                key.data()
+            self._poller.wait(min([wait for wait in (*waits, _LONGEST_SLEEP) if wait is not None]))
 
     def _may_exit(self) -> bool:
         try:
@@ -109,13 +109,14 @@ class Supervisor:
         self._disconnect()
         self._server, _ = self._listener.accept()
         self._server.setblocking(False)
-        self._selector.register(self._server, selectors.EVENT_READ, self._receive)
+        self._poller.watch(self._server.fileno(), self._receive)
         self._stay_until = 0
         self._send_census()
 
     def _disconnect(self) -> None:
         if self._server is not None:
-            self._selector.unregister(self._server)
+            self._poller.drop(self._server.fileno())
+            self._waits_for_room = False
             self._server.close()
             self._server = None
             self._received.clear()
@@ -138,7 +139,7 @@ class Supervisor:
     def _obey_up_to_a_start(self) -> None:
         """Exits are reported between starts, so that the server has work meanwhile."""
         while self._orders:
-            self._obey(order := json.loads(self._orders.popleft().decode()))
+            self._obey(order := _DECODER.raw_decode(self._orders.popleft().decode())[0])
             if order["op"] == "start":
                 return
 
@@ -207,5 +208,6 @@ class Supervisor:
         except OSError:
             self._disconnect()
             return
-        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)
-        self._selector.modify(self._server, events, self._receive)
+        if bool(self._unsent) != self._waits_for_room:
+            self._waits_for_room = not self._waits_for_room
+            self._poller.watch_for_room(self._server.fileno(), self._waits_for_room)

@@ -18,6 +18,7 @@ class Journal:
         self._path = path
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._lines = 0
+        self._unwritten = b""
         # A last line may have been cut short, so nothing is appended until the file has been written anew.
         self._behind = os.fstat(self._descriptor).st_size > 0
         self.entries: dict[int, Entry] = {}
@@ -34,15 +35,20 @@ class Journal:
         if self._behind or self._lines > _REWRITE_AFTER + 2 * len(self.entries):
             self._rewrite()
             return
-        line = encode(entry)
+        line, self._unwritten = self._unwritten + encode(entry), b""
         self._behind = True
         if os.write(self._descriptor, line) < len(line):
             self._rewrite()
         self._behind = False
         self._lines += 1
 
+    def forget(self, task_id: int) -> None:
+        """Written with the next entry. If that never comes, the server only hears of the task once more."""
+        if self.entries.pop(task_id, None):
+            self._unwritten += b'{"id":%d}\n' % task_id
+
     def sync(self) -> None:
-        if self._behind:
+        if self._behind or self._unwritten:
             self._rewrite()
         os.fsync(self._descriptor)
 
@@ -61,4 +67,4 @@ class Journal:
         os.replace(self._path + ".new", self._path)
         replaced, self._descriptor = self._descriptor, os.open(self._path, os.O_WRONLY | os.O_APPEND)
         os.close(replaced)
-        self._lines, self._behind = len(self.entries), False
+        self._lines, self._behind, self._unwritten = len(self.entries), False, b""

@@ -76,8 +76,8 @@ def _bind(source: str, target: str) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def spawn(order: StartOrder) -> tuple[int, dict[str, int]]:
-    """Returns the process's id and the reading ends of its output."""
+def spawn(order: StartOrder) -> tuple[int, dict[str, tuple[int, int]]]:
+    """Returns the process's id and the pipes of its output."""
     pipes: list[tuple[int, int]] = []
     user, complaints = order["user"], None
     try:
@@ -99,19 +99,17 @@ def spawn(order: StartOrder) -> tuple[int, dict[str, int]]:
         else:
             pid = _spawn_directly(order, pipes[0][1], pipes[1][1])
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        for reading, _ in pipes:
-            os.close(reading)
+        for end in (end for pipe in pipes for end in pipe):
+            os.close(end)
         if complaints and (complaint := os.pread(complaints, 8192, 0)):
             raise CannotStart(complaint.decode(errors="replace")) from None
         raise _explained(error, order) from None
     finally:
         if complaints:
             os.close(complaints)
-        for _, writing in pipes:
-            os.close(writing)
     for reading, _ in pipes:
         os.set_blocking(reading, False)
-    return pid, {"stdout": pipes[0][0], "stderr": pipes[1][0]}
+    return pid, {"stdout": pipes[0], "stderr": pipes[1]}
 
 
 def _spawn_directly(order: StartOrder, stdout: int, stderr: int) -> int:

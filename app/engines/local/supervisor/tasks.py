@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import selectors
 import shutil
 import signal
 import time
@@ -15,6 +14,7 @@ from app.engines.local.supervisor.journal import Entry, Journal
 from app.engines.local.supervisor.last_words import LastWords
 from app.engines.local.supervisor.logs import TaskLog
 from app.engines.local.supervisor.memory import KernelKills, memory_beyond
+from app.engines.local.supervisor.poller import Poller
 from app.engines.local.supervisor.protocol import StartOrder, Status, boot_id
 from app.engines.local.supervisor.scratch import Litter, make_scratch, start_sweeper
 from app.engines.local.supervisor.spawning import CannotStart, for_runtime, lacks_space, prepare_files, spawn
@@ -38,7 +38,8 @@ class Task:
         self.grace_period = 0.0
         self.pid: int | None = None
         """Of its first process, until that exits."""
-        self.pipes: dict[str, int] = {}
+        self.pipes: dict[str, tuple[int, int]] = {}
+        """Both ends stay open, so that an exit wakes the supervisor once and not for each pipe as well."""
         self.log: TaskLog | None = None
         self.stop_file = ""
         self.last_words: LastWords | None = None
@@ -52,9 +53,9 @@ class Task:
 
 
 class Tasks:
-    def __init__(self, journal: Journal, selector: selectors.BaseSelector, report: Callable[[Status], None]) -> None:
+    def __init__(self, journal: Journal, poller: Poller, report: Callable[[Status], None]) -> None:
         self._journal = journal
-        self._selector = selector
+        self._poller = poller
         self._report = report
         self._tracker = Tracker()
         self._boot_id = boot_id()
@@ -125,9 +126,10 @@ class Tasks:
                 self._fail_start(task, error)
                 return
             self._by_pid[task.pid] = task
-            for stream, pipe in task.pipes.items():
-                self._selector.register(pipe, selectors.EVENT_READ, partial(self._pump, task, stream))
-            self.set_time_limit(order["id"], order["time_limit"])
+            for stream, (pipe, _) in task.pipes.items():
+                self._poller.watch(pipe, partial(self._pump, task, stream))
+            if order["time_limit"] is not None:
+                self.set_time_limit(order["id"], order["time_limit"])
             if order["memory_limit"]:
                 self._memory_limits[task] = order["memory_limit"]
         self._report(task.status)
@@ -147,8 +149,7 @@ class Tasks:
 
     def forget(self, task_id: int) -> None:
         if task_id not in self._live:
-            with contextlib.suppress(OSError):
-                self._journal.write({"id": task_id})
+            self._journal.forget(task_id)
 
     def note(self, task_id: int, text: str) -> None:
         if task := self._live.get(task_id):
@@ -169,7 +170,7 @@ class Tasks:
                     task.litter = task.sweeper = None
                     self._end(task)
         # Whatever a task leaves behind becomes our child, so with no stray child there is nothing to search for.
-        children = tracking.children(os.getpid()) if exited else None
+        children = self._tracker.own_children() if exited else None
         no_strays = children is not None and all(each in self._by_pid or each in self._by_sweeper for each in children)
         for task in exited:
             if task.lasting and task.kill_time is None:
@@ -202,6 +203,8 @@ class Tasks:
 
     def check_deadlines(self) -> float | None:
         """Acts on what is due. Returns the seconds until it should be called again."""
+        if not self._timed:
+            return None
         now, waits = time.monotonic(), []
         for task in list(self._timed):
             if task.limit_time is not None and task.limit_time <= now:
@@ -313,9 +316,12 @@ class Tasks:
         self._memory_limits.pop(task, None)
         if task.litter and self._begin_sweep(task, task.litter):
             return
-        for stream in list(task.pipes):
+        for stream, (reading, writing) in task.pipes.items():
+            self._poller.drop(reading)
+            os.close(writing)
             self._drain(task, stream)
-            self._close_pipe(task, stream)
+            os.close(reading)
+        task.pipes = {}
         if task.log:
             task.log.close()
         if task.kill_time is not None and task.stop_file:
@@ -341,32 +347,25 @@ class Tasks:
         return True
 
     def _drain(self, task: Task, stream: str) -> None:
-        if stream in task.pipes:
-            self._pump(task, stream, fcntl.fcntl(task.pipes[stream], fcntl.F_GETPIPE_SZ))
+        if stream in task.pipes and self._pump(task, stream):
+            self._pump(task, stream, fcntl.fcntl(task.pipes[stream][0], fcntl.F_GETPIPE_SZ))
 
-    def _pump(self, task: Task, stream: str, most: int = 2**16) -> None:
-        if stream not in task.pipes:
-            return
+    def _pump(self, task: Task, stream: str, most: int = 2**16) -> bool:
+        """Returns whether there was any output."""
         try:
-            data = os.read(task.pipes[stream], most)
+            data = os.read(task.pipes[stream][0], most) if stream in task.pipes else b""
         except BlockingIOError:
-            return
+            return False
         if data:
             self._write_log(task, stream, data)
             if task.last_words and stream == "stderr":
                 task.last_words.hear(data)
-        else:
-            self._close_pipe(task, stream)
+        return bool(data)
 
     def _write_log(self, task: Task, stream: str, data: bytes) -> None:
         if task.log:
             task.log.write(stream, data)
             self.owners_with_output.add(task.owner)
-
-    def _close_pipe(self, task: Task, stream: str) -> None:
-        if (pipe := task.pipes.pop(stream, None)) is not None:
-            self._selector.unregister(pipe)
-            os.close(pipe)
 
     def _entry(self, task: Task) -> Entry:
         status = task.status
@@ -381,8 +380,10 @@ class Tasks:
 
     def _publish(self, task: Task) -> None:
         # With the disk full the journal keeps the entry in memory, and `park` refuses until it is written.
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105
             self._journal.write(self._entry(task))
+        except OSError:
+            pass
         self._report(task.status)
 
 

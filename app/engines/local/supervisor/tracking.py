@@ -32,6 +32,18 @@ class Tracker:
         self._home = _own_cgroup()
         self._waiting_in: str | None = None
         self._spares: list[str] = []
+        self._children: int | None = None
+        with contextlib.suppress(OSError):
+            self._children = os.open("/proc/thread-self/children", os.O_RDONLY)
+
+    def own_children(self) -> list[int] | None:
+        """As `children`, for a process that has one thread."""
+        if self._children is None:
+            return None
+        listed = b""
+        while more := os.pread(self._children, 2**16, len(listed)):
+            listed += more
+        return [*map(int, listed.split())]
 
     def new_tree(self, with_cgroup: bool, uid: int | None) -> Tree:
         ceiling = self._own_limit[1] if self._own_limit[1] != resource.RLIM_INFINITY else 2**62

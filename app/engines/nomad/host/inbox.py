@@ -2,13 +2,13 @@
 
 import json
 import os
-import selectors
 import signal
 import socket
 import sys
 import time
 from collections.abc import Callable
 
+from app.engines.local.supervisor.poller import Poller
 from app.engines.nomad.host.calls import Variable
 from app.engines.nomad.wire import Control, control_path
 
@@ -18,7 +18,7 @@ _LONGEST_SILENCE = 75.0
 
 class Inbox:
     def __init__(self, job_id: str, leash: socket.socket | None) -> None:
-        self.selector = selectors.DefaultSelector()
+        self.poller = Poller()
         self.control = Control()
         self.has_heard = False
         self.stopped_by_nomad = False
@@ -31,9 +31,9 @@ class Inbox:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "stopped_by_nomad", True))
-        self.selector.register(self._wakeup, selectors.EVENT_READ, self._on_wakeup)
+        self.poller.watch(self._wakeup, self._on_wakeup)
         if leash:
-            self.selector.register(leash, selectors.EVENT_READ, lambda: self._on_leash(leash))
+            self.poller.watch(leash.fileno(), lambda: self._on_leash(leash))
 
     @property
     def must_stop(self) -> bool:
@@ -44,8 +44,7 @@ class Inbox:
         if time.monotonic() >= self._due:
             self._ask()
         longest = max(0, self._due - time.monotonic())
-        for key, _ in self.selector.select(longest if seconds is None else min(seconds, longest)):
-            key.data()
+        self.poller.wait(longest if seconds is None else min(seconds, longest))
 
     def _ask(self) -> None:
         self._hang_up()
@@ -54,12 +53,12 @@ class Inbox:
         except OSError as error:
             self._failed(error)
         else:
-            self.selector.register(self._asking, selectors.EVENT_READ, self._on_answer)
+            self.poller.watch(self._asking.fileno(), self._on_answer)
             self._due = time.monotonic() + _LONGEST_SILENCE
 
     def _on_answer(self) -> None:
         assert self._asking is not None
-        self.selector.unregister(connection := self._asking)
+        self.poller.drop((connection := self._asking).fileno())
         self._asking = None
         try:
             items = self._variable.answer(connection)
@@ -76,7 +75,7 @@ class Inbox:
 
     def _hang_up(self) -> None:
         if self._asking:
-            self.selector.unregister(self._asking)
+            self.poller.drop(self._asking.fileno())
             self._asking.close()
             self._asking = None
 
@@ -85,5 +84,5 @@ class Inbox:
         self.on_signal()
 
     def _on_leash(self, leash: socket.socket) -> None:
-        self.selector.unregister(leash)
+        self.poller.drop(leash.fileno())
         self.stopped_by_nomad = True

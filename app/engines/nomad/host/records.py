@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
-import selectors
 import time
 from typing import Any
 
 from app.engines.local.supervisor.journal import Journal
+from app.engines.local.supervisor.poller import Poller
 from app.engines.local.supervisor.tasks import Tasks
 from app.engines.nomad.host.locks import Locks
 
@@ -62,7 +62,7 @@ class Records:
         with self._locks.holding("survivors"):
             for job_id in (name for name in os.listdir(self._journals) if not name.endswith(".new")):
                 if self._locks.try_take(f"task {job_id}"):
-                    tasks = Tasks(self.journal(job_id), selectors.DefaultSelector(), lambda _: None)
+                    tasks = Tasks(self.journal(job_id), Poller(), lambda _: None)
                     while not all("end_time" in status for status in tasks.statuses()):
                         tasks.check_deadlines()
                         tasks.reap()

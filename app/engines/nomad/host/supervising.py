@@ -49,7 +49,7 @@ class Supervision:
 
     def run(self, start: StartOrder, journal: Journal) -> Status | None:
         """Returns once the task's whole tree is gone, or None if a full disk has kept it from starting."""
-        tasks = Tasks(journal, self._inbox.selector, lambda _: setattr(self, "_changed", True))
+        tasks = Tasks(journal, self._inbox.poller, lambda _: setattr(self, "_changed", True))
         self._inbox.on_signal = tasks.reap
         tasks.start(start, put_off=lambda _: None)
         if not tasks.statuses():
