@@ -12,7 +12,8 @@ from app.controller.launches import Launcher
 from app.controller.memory import Memory
 from app.controller.ports import avoiding_busy_ports
 from app.controller.reports import apply_reports, reconcile
-from app.controller.step import Orders, Rows, Step
+from app.controller.rows import Rows
+from app.controller.step import Orders, Step
 from app.domain.errors import CorralError, Unavailable
 from app.domain.names import Ref
 from app.domain.states import TaskState
@@ -33,7 +34,9 @@ _START_NEWS_DELAY = 0.02
 # It waits no longer once half of the tasks have news, so that the other half keeps the devices busy meanwhile.
 _LEAST_GAP = 0.008
 # After so many requests at such short gaps, they and tasks' news share a step, which comes this often.
-_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 16, 0.015, 0.025
+_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 8, 0.02, 0.018
+# It is later if no request comes to share its commit.
+_LONGEST_BURST_STEP = 0.025
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
     "nodes": node_flow.advance,
@@ -44,7 +47,6 @@ _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
 _STARTS = {"jobs": job_flow.start, "nodes": node_flow.start, "queuedResources": queued_flow.start}
 # So that a sweep over an empty cluster keeps no request waiting, and its first tasks need not wait for its last.
 _MOST_STARTS_IN_A_STEP = 64
-_MOST_ROWS_KEPT = 256
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Controller:
         self._news_timer: asyncio.TimerHandle | None = None
         self._news_deadline = self._last_step = self._last_request = 0.0
         self._streak = 0
-        self._rows, self._writes_seen = Rows(), 0
+        self._writes_seen = 0
         self._stale_mirror = asyncio.Event()
         database.subscribe(self)
         engine.subscribe(self._on_engine_event)
@@ -135,17 +137,17 @@ class Controller:
             return True
         self._inbox.due |= due
         self.memory.next_step = self._inbox.done
-        self._wake_by(self._last_step + _BURST_STEP)
+        self._wake_by(self._last_step + _LONGEST_BURST_STEP)
         return False
 
     def decide(self, transaction: Transaction) -> None:
         if self._news_timer:
             self._news_timer.cancel()
         inbox, self._inbox, self._news_timer = self._inbox, _Inbox(), None
-        kept = len(self._rows.jobs) + len(self._rows.elements)
-        if self._stale or self._database.peers or self._database.writes != self._writes_seen or kept > _MOST_ROWS_KEPT:
-            self._rows, self._writes_seen = Rows(), self._database.writes
-        step = Step(transaction, self.memory, self._launcher.settings, inbox.due, self._rows)
+        database = self._database
+        if self._stale or database.peers or database.writes != self._writes_seen or self.memory.rows.is_full:
+            self.memory.rows, self._writes_seen = Rows(), database.writes
+        step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
         self._decided = inbox, step.orders
         self._take_step(step, inbox)
 
@@ -217,7 +219,7 @@ class Controller:
                 if task and task.job_id and not (event.exit_time or event.end_time or event.fault):
                     self._wake_by(time.monotonic() + _START_NEWS_DELAY)
                 elif self._streak >= _BURST_LENGTH and time.monotonic() < self._last_request + _BURST_GAP:
-                    self._wake_by(self._last_step + _BURST_STEP)
+                    self._wake_by(self._last_step + _LONGEST_BURST_STEP)
                 elif len(self.memory.queue) and 2 * len(self._inbox.reports) >= len(self.memory.tasks):
                     self._wake()
                 else:
@@ -259,7 +261,7 @@ class Controller:
                     arrays.save(transaction, array)
                 for job in step.removals.values():
                     jobs.remove(transaction, job)
-                    step.rows.jobs[job.id] = None
+                    self.memory.rows.jobs[job.id] = None
                 step.charges.store(transaction.connection)
                 return
 

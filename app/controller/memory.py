@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from app.controller.emulation import Emulation, RecordedScript
 from app.controller.requests import job_gang, node_gang, requests_like
+from app.controller.rows import Rows
 from app.domain.accounts import Account
 from app.domain.hosts import Drain, Host
 from app.domain.jobs import Element, Job
@@ -41,6 +42,7 @@ class Memory:
         self.accounts: Mapping[str, Account] = {}
         self.emulations: dict[str, Emulation] = {}
         """By pool."""
+        self.rows = Rows()
         self.version = 0
         """Counts the controller's steps."""
         self.next_step: asyncio.Event | None = None

@@ -46,22 +46,12 @@ class Orders:
 
 
 @dataclass
-class Rows:
-    """What steps have read. It holds good from one to the next for as long as nothing else writes."""
-
-    jobs: dict[int, Job | None] = field(default_factory=dict)
-    elements: dict[GangKey, Element | None] = field(default_factory=dict)
-    sealed_envs: dict[int, bytes | None] = field(default_factory=dict)
-
-
-@dataclass
 class Step:
     transaction: Transaction
     memory: Memory
     settings: Settings
     due: set[Ref]
     """What must be looked at before the step ends."""
-    rows: Rows
     due_elements: dict[Ref, set[int]] = field(default_factory=dict)
     """Arrays of which only these elements need a look."""
     orders: Orders = field(default_factory=Orders)
@@ -77,14 +67,14 @@ class Step:
 
     def job(self, job_id: int) -> Job | None:
         """Read once, so every change must be made to this object."""
-        if job_id not in self.rows.jobs:
-            self.rows.jobs[job_id] = jobs.find(self.transaction.connection, job_id)
-        return self.rows.jobs[job_id]
+        if job_id not in self.memory.rows.jobs:
+            self.memory.rows.jobs[job_id] = jobs.find(self.transaction.connection, job_id)
+        return self.memory.rows.jobs[job_id]
 
     def sealed_env(self, job_id: int) -> bytes | None:
-        if job_id not in self.rows.sealed_envs:
-            self.rows.sealed_envs[job_id] = jobs.sealed_env(self.transaction.connection, job_id)
-        return self.rows.sealed_envs[job_id]
+        if job_id not in self.memory.rows.sealed_envs:
+            self.memory.rows.sealed_envs[job_id] = jobs.sealed_env(self.transaction.connection, job_id)
+        return self.memory.rows.sealed_envs[job_id]
 
     def run(self, gang: GangKey) -> tuple[Job, Job | Element]:
         """Of a job's gang that has, or has just had, tasks."""
@@ -92,13 +82,15 @@ class Step:
         assert job is not None
         if gang[1] == NO_INDEX:
             return job, job
-        element = self.rows.elements.get(gang) or arrays.find_element(self.transaction.connection, job.id, gang[1])
+        element = self.memory.rows.elements.get(gang) or arrays.find_element(
+            self.transaction.connection, job.id, gang[1]
+        )
         assert element is not None
-        self.rows.elements[gang] = element
+        self.memory.rows.elements[gang] = element
         return job, element
 
     def remember(self, element: Element) -> None:
-        self.rows.elements[Ref("jobs", element.job_id), element.array_index] = element
+        self.memory.rows.elements[Ref("jobs", element.job_id), element.array_index] = element
 
     def look_at(self, task: Task) -> None:
         if task.array_index == NO_INDEX:

@@ -1,5 +1,6 @@
 """Jobs: work that ends."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -131,18 +132,18 @@ class JobSpec:
     def shapes(self, pool: str, node_id: int | None) -> Sequence[Shape]:
         if node_id is not None:
             return [Shape(pool, node_id=node_id, worker=self.worker, ports=self.worker is not None)]
-        whole = Shape(
-            pool,
-            self.replicas,
-            self.slots,
-            self.millicpus,
-            self.memory,
-            self.model,
-            filter=self.filter,
-            hosts=tuple(self.hosts),
-            ports=self.replicas > 1,
+        whole = _whole_shape(
+            pool, self.replicas, self.slots, self.millicpus, self.memory, self.model, self.filter, tuple(self.hosts)
         )
         return shapes_of(self.roles, whole) if self.roles else [whole]
+
+
+@functools.lru_cache(256)
+def _whole_shape(
+    pool: str, replicas: int, slots: int, millicpus: int, memory: int, model: str, wanted: str, hosts: tuple[str, ...]
+) -> Shape:
+    """Equal shapes are looked up far more quickly when they are one object."""
+    return Shape(pool, replicas, slots, millicpus, memory, model, filter=wanted, hosts=hosts, ports=replicas > 1)
 
 
 @value

@@ -78,7 +78,7 @@ class JobService:
         authorize_project(caller, project, write=True)
 
         def store(transaction: Transaction) -> Job:
-            connection = transaction.connection
+            connection, transaction.only_adds = transaction.connection, True
             if submission.request_id and (first := jobs.find_by_request(connection, project, submission.request_id)):
                 if not self._is_repeat(first, caller, submission):
                     problem = f"was already used for a different job, {first.name}; use a new one"
@@ -93,7 +93,8 @@ class JobService:
                 connection, caller, project, submission, transaction.now, validate_only
             )
             if not validate_only:
-                jobs.add(transaction, job, self._vault.seal(private), submission.inputs or ())
+                jobs.add(transaction, job, sealed := self._vault.seal(private), submission.inputs or ())
+                self._memory.rows.add_submitted(job, sealed)
             return job
 
         view = await self._write(caller, store)

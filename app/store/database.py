@@ -67,7 +67,7 @@ class Database:
         self._listeners: list[CommitListener] = []
         self._step_is_wanted = False
         self.writes = 0
-        """How many this server has run, other than the stepper's."""
+        """Counts those of this server that may have changed a row, other than the stepper's."""
         self.stepper: Stepper | None = None
         self.peers: Peers | None = None
         """Set once it is open, if other servers may use it too."""
@@ -174,7 +174,6 @@ class Database:
         changed: set[Ref] = set()
         for write in batch:
             transaction = Transaction(connection, write.actor, changed)
-            self.writes += write.outcome is not None
             if shared := len(batch) > 1:
                 _run_text(connection, "SAVEPOINT one_write")
             try:
@@ -187,6 +186,7 @@ class Database:
                 _run_text(connection, "ROLLBACK TO SAVEPOINT one_write")
                 write.error = error
             else:
+                self.writes += write.outcome is not None and not transaction.only_adds
                 events += transaction.events
                 write.changed = transaction.changed
                 changed |= transaction.changed

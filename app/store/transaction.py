@@ -32,6 +32,8 @@ class Transaction:
         self.events: list[dict[str, Any]] = []
         self.changed: set[Ref] = set()
         """Whose watchers to wake after the commit."""
+        self.only_adds = False
+        """Work that changes no row that was there before may say so, and the controller then keeps what it has read."""
 
     def record(self, ref: Ref, resource: str, event_type: str, reason: str, message: str = "") -> None:
         self.changed.add(ref)

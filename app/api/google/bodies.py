@@ -25,18 +25,18 @@ async def read_body(request: Request, most: int, limit_name: str) -> bytes:
     raise BodyTooLarge(f"is larger than {approximate_size(most)} ({limit_name})", field="body", reason="LIMIT_REACHED")
 
 
-def decode_text(body: bytes, encoding: str = "utf-8") -> str:
+def decode_text(body: bytes) -> str:
     try:
-        return body.decode(encoding)
+        return body.decode()
     except UnicodeDecodeError as error:
         raise InvalidArgument(f"is not UTF-8 text (at byte {error.start})", field="body") from None
 
 
 def parse_json(body: bytes, deepest: int) -> dict[str, Any]:
     """No body is an empty message."""
-    text = decode_text(body, "utf-8-sig")
+    text = decode_text(body).removeprefix("\ufeff")
     try:
-        message = json.loads(text if text.strip() else "{}", object_pairs_hook=unique_keys, parse_constant=_no_constant)
+        message = _DECODER.decode(text if text.strip() else "{}")
     except RecursionError:
         raise _too_deep(deepest) from None
     except ValueError as error:
@@ -51,6 +51,9 @@ def parse_json(body: bytes, deepest: int) -> dict[str, Any]:
 
 def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_constant=_no_constant)
 
 
 def _too_deep(deepest: int) -> InvalidArgument:
