@@ -87,7 +87,7 @@ def make_server(tmp_path):
     with contextlib.ExitStack() as cleanup:
 
         def make(*simulate, folder=None, **options):
-            made = Server(folder or tmp_path / f"data-{next(numbers)}", *simulate, **options)
+            made = Server(folder or tmp_path / f"data-{next(numbers)}", *simulate, **{"forked": True} | options)
             cleanup.callback(made.close)
             return made
 

@@ -55,10 +55,11 @@ _BY_ID = Prepared(_ALL.where(jobs.c.id == bindparam("id")))
 _BY_REQUEST = Prepared(_ALL.where(jobs.c.project == bindparam("project"), jobs.c.request_id == bindparam("request_id")))
 _ONLY_WAITS = and_(jobs.c.state == JobState.QUEUED, cast(jobs.c.awaited, Text) == "[]", array_jobs.c.id.is_(None))
 _KIND = [jobs.c[name] for name in ("project", "account", "pool", "type", "priority", "ranked_as", "node_id", "attempt")]
+# As a condition, `_ONLY_WAITS` would look rare to PostgreSQL, which might then sort the queue for each batch.
 _WAITING = Prepared(
-    select(jobs.c.id, jobs.c.position, jobs.c.queue_time, jobs.c.spec, jobs.c.start_time, *_KIND)
+    select(jobs.c.id, _ONLY_WAITS, jobs.c.position, jobs.c.queue_time, jobs.c.spec, jobs.c.start_time, *_KIND)
     .select_from(jobs.outerjoin(array_jobs))
-    .where(_ONLY_WAITS, jobs.c.id > bindparam("after"))
+    .where(jobs.c.state == JobState.QUEUED, jobs.c.id > bindparam("after"))
     .order_by(jobs.c.id)
     .limit(_BATCH)
 )
@@ -127,9 +128,10 @@ def waiting_by_kind(connection: Connection) -> Iterator[tuple[Job, list[Place]]]
     groups: dict[tuple[Any, ...], list[Place]] = collections.defaultdict(list)
     after = 0
     while batch := _WAITING.rows(connection, {"after": after}):
-        for after, position, queue_time, spec, *kind in batch:
-            needs = to_json({name: spec[name] for name in spec if name not in _NOT_SCHEDULED_BY})
-            groups[needs, *kind].append((after, position, queue_time))
+        for after, only_waits, position, queue_time, spec, *kind in batch:
+            if only_waits:
+                needs = to_json({name: spec[name] for name in spec if name not in _NOT_SCHEDULED_BY})
+                groups[needs, *kind].append((after, position, queue_time))
     for places in groups.values():
         yield _job(_BY_ID.rows(connection, {"id": places[0][0]})[0]), places
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from app.store.drivers import choose_driver
 from tests.harness.api import Api
+from tests.harness.forking import Forked, can_fork
 from tests.harness.waiting import eventually, is_running, lines_of
 
 ROOT = Path(__file__).parents[2]
 CORRAL = str(Path(sys.executable).with_name("corral"))
+_SERVE = (CORRAL, "serve")
 
 
 def clean_environment(**extra):
@@ -28,7 +30,7 @@ class Server:
     """`corral serve` as a real process."""
 
     def __init__(
-        self, folder, *simulate, database_url=None, config="", env=None, command=(CORRAL, "serve"), output=None
+        self, folder, *simulate, database_url=None, config="", env=None, command=_SERVE, output=None, forked=False
     ):
         self.folder = folder
         self.database_url = database_url
@@ -36,6 +38,7 @@ class Server:
         self.env = env or {}
         self.port = 0
         self._command = command
+        self._forked = forked and command == _SERVE
         self._process = None
         self._output = output or folder.with_suffix(f".{os.urandom(3).hex()}.log")
         folder.mkdir(exist_ok=True)
@@ -62,6 +65,10 @@ class Server:
     def launch(self):
         """Does not wait for it."""
         with self._output.open("w") as output:
+            # Some variables are read only as a process starts.
+            if self._forked and not self.env and can_fork():
+                self._process = Forked(self.arguments, self._output, clean_environment(), self.folder.parent)
+                return
             self._process = subprocess.Popen(
                 self.arguments,
                 stdin=subprocess.DEVNULL,

@@ -47,7 +47,8 @@ class Campaign:
         meanwhile()
         self._relaunch()
         if self._random.random() < 0.15:
-            time.sleep(self._random.uniform(0.8, 1.8))
+            # While it recovers.
+            time.sleep(self._random.uniform(0, 0.6))
             self._kill_server()
         # With PostgreSQL down or the disk full it may refuse to start.
         self._server.came_up()
@@ -102,8 +103,8 @@ def run_campaign(folder, on_postgresql, kills, seed, progress=lambda tally: None
         if postgres:
             cleanup.callback(postgres.remove)
         url = postgres and postgres.new_database()
-        server = Server(disk.path / "data", "6xh100-4", database_url=url, output=folder / "server.log").start()
-        cleanup.callback(server.stop)
+        server = Server(disk.path / "data", "6xh100-4", database_url=url, output=folder / "server.log", forked=True)
+        cleanup.callback(server.start().stop)
         campaign, witness, ledger = Campaign(server, disk, postgres, seed), Witness(folder / "witness"), Ledger()
         finished = threading.Event()
         users = [User(server, witness, ledger, seed * _USERS + number) for number in range(_USERS)]
