@@ -33,8 +33,8 @@ def compare(server, folder):
     with contextlib.closing(HyperQueue(folder, SLOTS)) as hq, contextlib.closing(Slurm(folder)) as slurm:
         peers, met = dict(zip(_NAMES, (Corral(server), hq, slurm, Bare()), strict=True)), []
         for title, workload, unit, must, aim in _WORKLOADS:
-            # In turns, since the machine's speed drifts. Slurm is slow enough for one to do.
-            turns = [name for turn in range(_ROUNDS) for name in peers if name != "Slurm" or turn == 2]
+            # In turns, since the machine's speed drifts. Slurm is slow, and takes only one unless it sets the target.
+            turns = [name for turn in range(_ROUNDS) for name in peers if name != "Slurm" or turn == 2 or name in must]
             results = [(name, workload(peers[name], folder)) for name in turns]
             medians = {name: statistics.median(value for who, value in results if who == name) for name in peers}
             met.append(_row(title, medians, unit, must, aim))

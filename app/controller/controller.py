@@ -19,7 +19,7 @@ from app.domain.names import Ref
 from app.domain.states import TaskState
 from app.domain.tasks import Fault
 from app.domain.units import Micros
-from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, TaskReport
+from app.engines.interface import Census, Engine, EngineEvent, HostsChanged, Launch, TaskReport
 from app.scheduler.plan import schedule
 from app.store import arrays, jobs, queued_resources
 from app.store.database import ANOTHER_SERVER, CONTROLLER, Database
@@ -34,9 +34,11 @@ _START_NEWS_DELAY = 0.02
 # It waits no longer once half of the tasks have news, so that the other half keeps the devices busy meanwhile.
 _LEAST_GAP = 0.008
 # After so many requests at such short gaps, they and tasks' news share a step, which comes this often.
-_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 8, 0.02, 0.018
+_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 8, 0.02, 0.011
 # It is later if no request comes to share its commit.
-_LONGEST_BURST_STEP = 0.025
+_LONGEST_BURST_STEP = 0.018
+# Then so many starts go one after each reply, while its client is busy. At once, they would hold up the next request.
+_MOST_STARTS_SPREAD = 4
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
     "nodes": node_flow.advance,
@@ -76,6 +78,7 @@ class Controller:
         self._news_timer: asyncio.TimerHandle | None = None
         self._news_deadline = self._last_step = self._last_request = 0.0
         self._streak = 0
+        self._spread_starts: list[Launch] = []
         self._writes_seen = 0
         self._stale_mirror = asyncio.Event()
         database.subscribe(self)
@@ -87,6 +90,9 @@ class Controller:
         )
         if not has_had_its_step and (due := {ref for ref in changed if ref.kind in _FLOWS}):
             self._look_at(due)
+        if self._spread_starts and actor != CONTROLLER:
+            # The reply takes one turn of the loop.
+            (loop := asyncio.get_running_loop()).call_soon(loop.call_soon, self._send_spread_starts, 1)
 
     def commit_in_doubt(self) -> None:
         self._stale = True
@@ -94,7 +100,7 @@ class Controller:
 
     def set_leading(self, leads: bool) -> None:
         self._leads, self._database.stepper = leads, None
-        self._inbox.reports, self._inbox.census = {}, False
+        self._inbox.reports, self._inbox.census, self._spread_starts = {}, False, []
         self._stale = True
         self._stale_mirror.set()
 
@@ -160,19 +166,41 @@ class Controller:
         inbox.done.set()
         if self.memory.next_step is inbox.done:
             self.memory.next_step = None
+        # No later order may overtake them.
+        self._send_spread_starts(_MOST_STARTS_SPREAD)
+        if error:
+            self._start_afresh(error)
+            return
+        if orders.starts and self._in_a_burst and not orders.time_limits:
+            self._spread_starts = orders.starts[-_MOST_STARTS_SPREAD:]
+            del orders.starts[-_MOST_STARTS_SPREAD:]
+            self._wake_by(self._last_step + _LONGEST_BURST_STEP)
+        self._send(orders)
+
+    @property
+    def _in_a_burst(self) -> bool:
+        return self._streak >= _BURST_LENGTH and time.monotonic() < self._last_request + _BURST_GAP
+
+    def _send_spread_starts(self, most: int) -> None:
+        starts, self._spread_starts = self._spread_starts[:most], self._spread_starts[most:]
+        if starts:
+            self._send(Orders(starts=starts))
+
+    def _send(self, orders: Orders) -> None:
         try:
-            if error:
-                raise error
             orders.send(self._engine)
         except Exception as failure:
-            if not isinstance(failure, Unavailable):
-                log.exception("The controller's step failed; it will start again from the database.")
-            # Memory has run ahead of the database. Both it and the inbox can be had again.
-            self._stale = True
-            self._pause = self._pause or asyncio.get_running_loop().call_later(_PAUSE_AFTER_FAILURE, self._resume)
+            self._start_afresh(failure)
             return
         for ref, moment in orders.alarms.items():
             self._set_alarm(ref, moment)
+
+    def _start_afresh(self, failure: Exception) -> None:
+        """Memory has run ahead of the database. Both it and the inbox can be had again."""
+        if not isinstance(failure, Unavailable):
+            log.error("The controller's step failed; it will start again from the database.", exc_info=failure)
+        self._stale = True
+        self._pause = self._pause or asyncio.get_running_loop().call_later(_PAUSE_AFTER_FAILURE, self._resume)
 
     def _resume(self) -> None:
         self._pause = None
@@ -218,7 +246,7 @@ class Controller:
                 task = self.memory.tasks.get(event.task_id)
                 if task and task.job_id and not (event.exit_time or event.end_time or event.fault):
                     self._wake_by(time.monotonic() + _START_NEWS_DELAY)
-                elif self._streak >= _BURST_LENGTH and time.monotonic() < self._last_request + _BURST_GAP:
+                elif self._in_a_burst:
                     self._wake_by(self._last_step + _LONGEST_BURST_STEP)
                 elif len(self.memory.queue) and 2 * len(self._inbox.reports) >= len(self.memory.tasks):
                     self._wake()

@@ -44,6 +44,7 @@ _BATCH = 200
 _spec_values = attrgetter(*field_names(JobSpec))
 _DEFAULTS = (None, *_spec_values(JobSpec(""))[1:])
 _OWN = [name for name in field_names(Job) if name in jobs.c]
+_own_values = attrgetter(*_OWN[1:])
 _ALL = select(
     *(jobs.c[name] for name in _OWN),
     plugin_specs.c.type,
@@ -162,8 +163,8 @@ def page(connection: Connection, project: Scope, query: ListQuery) -> Page[Job]:
 
 def add(transaction: Transaction, job: Job, sealed: bytes | None, inputs: Sequence[str] = ()) -> None:
     projects.ensure(transaction, job.project)
-    values = {name: getattr(job, name) for name in _OWN[1:]}
-    job.id = transaction.insert(jobs, values | {"spec": _stored(job.spec), "sealed_env": sealed})
+    values = dict(zip(_OWN[1:], _own_values(job), strict=True), spec=_stored(job.spec), sealed_env=sealed)
+    job.id = transaction.insert(jobs, values)
     _add_labels(transaction, job)
     if job.plugin:
         transaction.connection.execute(plugin_specs.insert(), {"id": job.id, **new_row(job.plugin)})

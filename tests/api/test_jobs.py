@@ -1,3 +1,5 @@
+import contextlib
+import http.client
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -301,3 +303,22 @@ def test_a_task_inherits_no_descriptor_or_ignored_signal(api, tmp_path, shell):
     *lines, ignored = api.logs(job).split()
     # The C library keeps the two signals above 31 for itself.
     assert (lines, int(ignored, 16) % 2**31) == ([str(tmp_path), "0", "1", "2"], 0)
+
+
+def test_in_a_burst_of_submissions_and_cancels_each_job_runs_once_or_is_cancelled(make_server, tmp_path):
+    server = make_server("cpu-8").start()
+    # Lean enough for its requests to come on each other's heels.
+    connection, jobs = http.client.HTTPConnection(server.url.removeprefix("http://")), []
+
+    def post(path, **body):
+        connection.request("POST", path, json.dumps(body).encode(), {"Authorization": f"Bearer {server.token}"})
+        return json.load(connection.getresponse())
+
+    with contextlib.closing(connection):
+        for number in range(200):
+            command = "sleep 600" if number % 4 == 0 else f"echo {number} >> {tmp_path}/ran"
+            jobs.append(post(server.api.jobs, command=command))
+            if number % 4 == 3:
+                post(f"/v1/{jobs[-4]['name']}:cancel")
+    assert [server.api.wait(job)["state"] for job in jobs] == ["CANCELLED", *["SUCCEEDED"] * 3] * 50
+    assert sorted(map(int, (tmp_path / "ran").read_text().split())) == [each for each in range(200) if each % 4]

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from fastapi import Request
+from starlette.requests import ClientDisconnect, HTTPConnection
 
 from app.api.google.errors import BodyTooLarge
 from app.domain.errors import InvalidArgument
@@ -12,15 +13,24 @@ from app.domain.units import approximate_size
 from app.domain.validation import check_text, field_path
 
 
+def header(request: HTTPConnection, name: bytes) -> str:
+    """Quicker than `request.headers`, on the path of every request."""
+    for each, value in request.scope["headers"]:
+        if each == name:
+            return str(value, "latin-1")
+    return ""
+
+
 async def read_body(request: Request, most: int, limit_name: str) -> bytes:
-    declared = request.headers.get("content-length", "")
+    declared = header(request, b"content-length")
     body = bytearray()
-    if not (declared.isdecimal() and int(declared) > most):
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > most:
-                break
-        else:
+    while not (declared.isdecimal() and int(declared) > most):
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        if len(body) > most:
+            break
+        if not message.get("more_body"):
             return bytes(body)
     raise BodyTooLarge(f"is larger than {approximate_size(most)} ({limit_name})", field="body", reason="LIMIT_REACHED")
 

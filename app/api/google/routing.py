@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope
 
-from app.api.google.bodies import parse_json, read_body
+from app.api.google.bodies import header, parse_json, read_body
 from app.api.google.concealing import concealing
 from app.api.google.errors import ErrorReply
 from app.api.google.signatures import Signature
@@ -99,7 +99,7 @@ def api_router(prefix: str, tag: str, id_suffix: str = "", error: type[Message] 
 
 
 def bearer_token(request: HTTPConnection) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    scheme, _, token = header(request, b"authorization").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated(
             "Send the header 'Authorization: Bearer TOKEN'. The admin's is in the file `token` in the data folder."
