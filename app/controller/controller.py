@@ -34,9 +34,9 @@ _START_NEWS_DELAY = 0.02
 # It waits no longer once half of the tasks have news, so that the other half keeps the devices busy meanwhile.
 _LEAST_GAP = 0.008
 # After so many requests at such short gaps, they and tasks' news share a step, which comes this often.
-_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 8, 0.02, 0.011
+_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 8, 0.02, 0.014
 # It is later if no request comes to share its commit.
-_LONGEST_BURST_STEP = 0.018
+_LONGEST_BURST_STEP = 0.021
 # Then so many starts go one after each reply, while its client is busy. At once, they would hold up the next request.
 _MOST_STARTS_SPREAD = 4
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
@@ -99,7 +99,7 @@ class Controller:
         self._wake()
 
     def set_leading(self, leads: bool) -> None:
-        self._leads, self._database.stepper = leads, None
+        self._leads, self._database.stepper, self.memory.is_settled = leads, None, False
         self._inbox.reports, self._inbox.census, self._spread_starts = {}, False, []
         self._stale = True
         self._stale_mirror.set()
@@ -150,7 +150,7 @@ class Controller:
         if self._news_timer:
             self._news_timer.cancel()
         inbox, self._inbox, self._news_timer = self._inbox, _Inbox(), None
-        database = self._database
+        database, self.memory.is_settled = self._database, False
         if self._stale or database.peers or database.writes != self._writes_seen or self.memory.rows.is_full:
             self.memory.rows, self._writes_seen = Rows(), database.writes
         step = Step(transaction, self.memory, self._launcher.settings, inbox.due)
@@ -161,7 +161,7 @@ class Controller:
         if self._decided is None:
             self._decided, self._inbox = (self._inbox, Orders()), _Inbox()
         (inbox, orders), self._decided = self._decided, None
-        self.memory.version += 1
+        self.memory.version, self.memory.is_settled = self.memory.version + 1, error is None
         self._last_step = time.monotonic()
         inbox.done.set()
         if self.memory.next_step is inbox.done:

@@ -45,6 +45,8 @@ class Memory:
         self.rows = Rows()
         self.version = 0
         """Counts the controller's steps."""
+        self.is_settled = False
+        """Whether it stays as it is until the next step begins."""
         self.next_step: asyncio.Event | None = None
         """While the controller has news to act on: set once it has."""
         self._forget()

@@ -20,6 +20,7 @@ from app.services.forecasts import Forecaster
 from app.services.planning import PlannedRole
 from app.store import jobs
 
+_ONE_MOMENT: Micros = 20_000
 _NOT_IN_THE_QUEUE = (WaitReason.DEPENDENCY, WaitReason.PAUSED, WaitReason.IMPOSSIBLE)
 
 
@@ -44,13 +45,14 @@ class JobViewer:
         self._memory = memory
         self._telemetry = telemetry
         self._forecaster = forecaster
+        self._latest: tuple[int, Micros, Explainer] | None = None
 
     def views(
         self, found: Sequence[Job], others: Mapping[int, Job], advise: bool = False, caught_up: bool = False
     ) -> list[JobView]:
         """`others` is from `awaited_by`. `caught_up` says that the queue knows of every change to these jobs."""
         memory, views = self._memory, [JobView(job) for job in found]
-        explainer = Explainer(memory.cluster, memory.queue, memory.reservations, time.time_ns() // 1000)
+        explainer = self._explainer()
         for view in views:
             job, ref = view.job, view.job.ref
             if unstored := memory.usage.get(ref):
@@ -80,6 +82,17 @@ class JobViewer:
             ):
                 view.advice = [each for each in explainer.advice(request) if not (each.slots and job.start_time)]
         return views
+
+    def _explainer(self) -> Explainer:
+        """A burst of requests between two steps shares one."""
+        memory, now = self._memory, time.time_ns() // 1000
+        if memory.is_settled and self._latest:
+            version, made, explainer = self._latest
+            if version == memory.version and 0 <= now - made < _ONE_MOMENT:
+                return explainer
+        explainer = Explainer(memory.cluster, memory.queue, memory.reservations, now)
+        self._latest = (memory.version, now, explainer) if memory.is_settled else None
+        return explainer
 
     async def add_estimates(self, views: Sequence[JobView], patience: float) -> None:
         if not self._forecaster.foresees_an_end:

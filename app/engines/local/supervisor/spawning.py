@@ -31,8 +31,7 @@ def prepare_files(order: StartOrder) -> None:
     try:
         for folder in order["folders"]:
             if not os.path.isdir(folder):
-                os.makedirs(os.path.dirname(folder), 0o711, exist_ok=True)
-                os.makedirs(folder, 0o700, exist_ok=True)
+                _make_folder(folder)
             if order["user"]:
                 os.chown(folder, *owner, follow_symlinks=False)
         for path, text in order["files"].items():
@@ -42,6 +41,14 @@ def prepare_files(order: StartOrder) -> None:
                 file.write(text)
     except OSError as error:
         raise CannotStart(f"cannot create {error.filename or 'its files'}: {error.strerror}") from None
+
+
+def _make_folder(folder: str) -> None:
+    try:
+        os.mkdir(folder, 0o700)
+    except (FileNotFoundError, FileExistsError):
+        os.makedirs(os.path.dirname(folder), 0o711, exist_ok=True)
+        os.makedirs(folder, 0o700, exist_ok=True)
 
 
 def _become(order: StartOrder, user: TaskUser, complaints: int) -> None:
