@@ -41,7 +41,8 @@ def _reading(statement: Select[Any], projects: Scope, query: ListQuery) -> Readi
     elsewhere: list[ColumnElement[bool]] = [] if projects is None else [Unindexed(jobs.c.project).in_(projects)]
     is_narrow = bool(states) and not any(state.ended for state in states)
     if (label := equal.get("labels")) and not is_narrow:
-        labelled = statement.join(job_labels, job_labels.c.job_id == jobs.c.id)
+        # The sum keeps PostgreSQL from merging the two tables, which would walk every job newer than a rare label's.
+        labelled = statement.join(job_labels, jobs.c.id == job_labels.c.job_id + 0)
         labelled = labelled.where(job_labels.c.key == label.key, job_labels.c.value == label.value, *elsewhere)
         return _BY_LABEL.reading([labelled], query)
     if (name := equal.get("displayName")) and not is_narrow:
