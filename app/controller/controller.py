@@ -10,6 +10,7 @@ from functools import partial
 from app.controller import host_flow, job_flow, node_flow, queued_flow, run_flow, standby
 from app.controller.launches import Launcher
 from app.controller.memory import Memory
+from app.controller.pacing import Pacer
 from app.controller.ports import avoiding_busy_ports
 from app.controller.reports import apply_reports, reconcile
 from app.controller.rows import Rows
@@ -28,16 +29,7 @@ from app.store.transaction import Transaction
 log = logging.getLogger(__name__)
 
 _PAUSE_AFTER_FAILURE = 0.5
-# Nothing waits for the news that a job's task has started, so it goes with the next commit if one comes soon.
-_START_NEWS_DELAY = 0.02
-# News of tasks that comes on the heels of a step waits for more, since a commit costs far more than what is in it.
-# It waits no longer once half of the tasks have news, so that the other half keeps the devices busy meanwhile.
-_LEAST_GAP = 0.008
-# After so many requests at such short gaps, they and tasks' news share a step, which comes this often.
-_BURST_LENGTH, _BURST_GAP, _BURST_STEP = 8, 0.02, 0.014
-# It is later if no request comes to share its commit.
-_LONGEST_BURST_STEP = 0.021
-# Then so many starts go one after each reply, while its client is busy. At once, they would hold up the next request.
+# In a burst, so many starts go one after each reply, while its client is busy. At once, they would hold up a request.
 _MOST_STARTS_SPREAD = 4
 _FLOWS: dict[str, Callable[[Step, Ref], None]] = {
     "jobs": job_flow.advance,
@@ -75,9 +67,7 @@ class Controller:
         self._leads = False
         self._decided: tuple[_Inbox, Orders] | None = None
         self._pause: asyncio.TimerHandle | None = None
-        self._news_timer: asyncio.TimerHandle | None = None
-        self._news_deadline = self._last_step = self._last_request = 0.0
-        self._streak = 0
+        self._pacer = Pacer(self._wake)
         self._spread_starts: list[Launch] = []
         self._writes_seen = 0
         self._stale_mirror = asyncio.Event()
@@ -137,19 +127,16 @@ class Controller:
     def is_moved_by(self, changed: Set[Ref]) -> bool:
         if self._pause or not (due := {ref for ref in changed if ref.kind in _FLOWS}):
             return False
-        now, before = time.monotonic(), self._last_request
-        self._last_request, self._streak = now, self._streak + 1 if now - before < _BURST_GAP else 0
-        if self._streak < _BURST_LENGTH or now >= self._last_step + _BURST_STEP:
+        if self._pacer.request_came():
             return True
         self._inbox.due |= due
         self.memory.next_step = self._inbox.done
-        self._wake_by(self._last_step + _LONGEST_BURST_STEP)
+        self._pacer.await_the_bursts_step()
         return False
 
     def decide(self, transaction: Transaction) -> None:
-        if self._news_timer:
-            self._news_timer.cancel()
-        inbox, self._inbox, self._news_timer = self._inbox, _Inbox(), None
+        self._pacer.step_began()
+        inbox, self._inbox = self._inbox, _Inbox()
         database, self.memory.is_settled = self._database, False
         if self._stale or database.peers or database.writes != self._writes_seen or self.memory.rows.is_full:
             self.memory.rows, self._writes_seen = Rows(), database.writes
@@ -162,7 +149,7 @@ class Controller:
             self._decided, self._inbox = (self._inbox, Orders()), _Inbox()
         (inbox, orders), self._decided = self._decided, None
         self.memory.version, self.memory.is_settled = self.memory.version + 1, error is None
-        self._last_step = time.monotonic()
+        self._pacer.step_ended()
         inbox.done.set()
         if self.memory.next_step is inbox.done:
             self.memory.next_step = None
@@ -171,15 +158,11 @@ class Controller:
         if error:
             self._start_afresh(error)
             return
-        if orders.starts and self._in_a_burst and not orders.time_limits:
+        if orders.starts and self._pacer.in_a_burst and not orders.time_limits:
             self._spread_starts = orders.starts[-_MOST_STARTS_SPREAD:]
             del orders.starts[-_MOST_STARTS_SPREAD:]
-            self._wake_by(self._last_step + _LONGEST_BURST_STEP)
+            self._pacer.await_the_bursts_step()
         self._send(orders)
-
-    @property
-    def _in_a_burst(self) -> bool:
-        return self._streak >= _BURST_LENGTH and time.monotonic() < self._last_request + _BURST_GAP
 
     def _send_spread_starts(self, most: int) -> None:
         starts, self._spread_starts = self._spread_starts[:most], self._spread_starts[most:]
@@ -213,18 +196,6 @@ class Controller:
         elif not self._pause:
             self._database.request_step()
 
-    def _wake_by(self, deadline: float) -> None:
-        if (wait := deadline - time.monotonic()) <= 0:
-            self._wake()
-        elif self._news_timer is None or deadline < self._news_deadline:
-            if self._news_timer:
-                self._news_timer.cancel()
-            self._news_timer, self._news_deadline = asyncio.get_running_loop().call_later(wait, self._ring), deadline
-
-    def _ring(self) -> None:
-        self._news_timer = None
-        self._wake()
-
     def _look_at(self, due: set[Ref]) -> None:
         self._inbox.due |= due
         self.memory.next_step = self._inbox.done
@@ -245,13 +216,11 @@ class Controller:
                 self._inbox.reports[event.task_id] = event
                 task = self.memory.tasks.get(event.task_id)
                 if task and task.job_id and not (event.exit_time or event.end_time or event.fault):
-                    self._wake_by(time.monotonic() + _START_NEWS_DELAY)
-                elif self._in_a_burst:
-                    self._wake_by(self._last_step + _LONGEST_BURST_STEP)
-                elif len(self.memory.queue) and 2 * len(self._inbox.reports) >= len(self.memory.tasks):
-                    self._wake()
+                    self._pacer.task_started()
                 else:
-                    self._wake_by(self._last_step + _LEAST_GAP)
+                    # Until half of the tasks have news, the other half keeps the devices busy.
+                    half_have_news = 2 * len(self._inbox.reports) >= len(self.memory.tasks)
+                    self._pacer.task_changed(devices_run_dry=half_have_news and len(self.memory.queue) > 0)
                 return
             case Census():
                 self._inbox.reports = {report.task_id: report for report in event.reports}

@@ -76,7 +76,7 @@ _PLUGIN, _ARRAY, _END = len(_OWN), len(_OWN) + 2, len(_OWN) + 2 + len(field_name
 
 def _job(row: Sequence[Any]) -> Job:
     """By position, since passing so many fields by name would cost more than reading the row."""
-    job = _new_job(*row[:_PLUGIN])
+    job = _new_job(row[:_PLUGIN])
     spec, usage = row[_SPEC], row[_USAGE]
     if "roles" in spec:
         spec["roles"] = [RoleSpec(**role) for role in spec["roles"]]

@@ -32,11 +32,13 @@ def named_values(row: Sequence[Any], kind: type) -> dict[str, Any]:
     return dict(zip(field_names(kind), row, strict=False))
 
 
-def by_position(kind: type[T]) -> Callable[..., T]:
+def by_position(kind: type[T]) -> Callable[[Sequence[Any]], T]:
     """Makes records of a keyword-only dataclass from their first fields' values, in order. The rest are None."""
-    names = [field.name for field in dataclasses.fields(cast(Any, kind))]
-    source = f"def make({', '.join(f'{name}=None' for name in names)}):\n    made = new(kind)\n"
-    source += "".join(f"    made.{name} = {name}\n" for name in names) + "    return made"
-    # As `dataclasses` itself makes `__init__`.
-    exec(source, scope := {"new": object.__new__, "kind": kind})
-    return cast(Callable[..., T], scope["make"])
+    fields = [(field.name, Any, None) for field in dataclasses.fields(cast(Any, kind))]
+    fill = vars(dataclasses.make_dataclass(kind.__name__, fields))["__init__"]
+
+    def make(values: Sequence[Any]) -> T:
+        fill(made := object.__new__(kind), *values)
+        return made
+
+    return make
