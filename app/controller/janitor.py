@@ -1,4 +1,4 @@
-"""Removes the files of deleted jobs, nodes and disks, also those deleted just before a crash."""
+"""Removes what is left of deleted jobs, nodes and disks, also of those deleted just before a crash."""
 
 import asyncio
 import contextlib
@@ -8,12 +8,13 @@ from functools import partial
 from app.domain.errors import Unavailable
 from app.domain.names import Ref
 from app.engines.interface import Engine
-from app.store import discards
+from app.store import discards, jobs
 from app.store.database import CONTROLLER, Database
 
 log = logging.getLogger(__name__)
 
 _RETRY_INTERVAL = 600
+_REST = 0.02
 
 
 class Janitor:
@@ -43,6 +44,9 @@ class Janitor:
                 await asyncio.wait_for(self._wake.wait(), _RETRY_INTERVAL)
 
     async def _remove(self, owner: Ref) -> None:
+        some_rows = partial(jobs.remove_some_remains, job_id=owner.id)
+        while owner.kind == "jobs" and await self._database.write(CONTROLLER, some_rows):
+            await asyncio.sleep(_REST)
         try:
             await self._engine.remove_files(owner)
         except (OSError, RecursionError) as error:

@@ -108,7 +108,7 @@ def requeue_unsuccessful(transaction: Transaction, array: ArrayJob) -> None:
 
 
 def remove(transaction: Transaction, job_id: int) -> None:
-    for column in (_c.job_id, array_inputs.c.job_id, array_jobs.c.id):
+    for column in (array_inputs.c.job_id, array_jobs.c.id):
         transaction.connection.execute(column.table.delete().where(column == job_id))
 
 

@@ -1,4 +1,4 @@
-"""Deleted rows whose files are still to be removed."""
+"""Deleted resources of which something is still to be removed."""
 
 from sqlalchemy import Connection, select
 

@@ -11,15 +11,16 @@ from sqlalchemy import Connection, Text, and_, bindparam, cast, func, select
 
 from app.domain.arrays import ArrayJob
 from app.domain.jobs import EndReason, Job, JobSpec, PluginSpec
+from app.domain.names import job_ref
 from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.readings import Usage
 from app.domain.roles import RoleSpec
 from app.domain.states import JobState
-from app.store import arrays, attributes, discards, job_search, projects, runs
+from app.store import arrays, discards, job_search, projects, runs
 from app.store.listing import Bulky, Scope
 from app.store.prepared import Prepared
 from app.store.rows import by_position, field_names, new_row
-from app.store.tables import array_jobs, job_labels, jobs, plugin_specs, tasks
+from app.store.tables import array_jobs, attributes, elements, job_labels, jobs, plugin_specs, tasks
 from app.store.transaction import Transaction
 
 Place = tuple[int, int, int]
@@ -41,6 +42,7 @@ FIELDS: Fields = {
     "endTime": FieldType.TIME,
 }
 _BATCH = 200
+_MOST_REMOVED = 1000
 _spec_values = attrgetter(*field_names(JobSpec))
 _DEFAULTS = (None, *_spec_values(JobSpec(""))[1:])
 _OWN = [name for name in field_names(Job) if name in jobs.c]
@@ -192,10 +194,23 @@ def set_plugin(transaction: Transaction, job: Job, plugin: PluginSpec) -> None:
 
 
 def remove(transaction: Transaction, job: Job, reason: str = "REQUESTED") -> None:
-    for column in (tasks.c.job_id, job_labels.c.job_id, plugin_specs.c.id):
+    """The janitor sees to its files and to `remove_some_remains`."""
+    for column in (job_labels.c.job_id, plugin_specs.c.id):
         transaction.connection.execute(column.table.delete().where(column == job.id))
     arrays.remove(transaction, job.id)
     transaction.connection.execute(jobs.delete().where(jobs.c.id == job.id))
-    attributes.remove_all(transaction, job.ref)
     discards.add(transaction, job.ref)
     transaction.record(job.ref, job.name, "JOB_DELETED", reason)
+
+
+def remove_some_remains(transaction: Transaction, job_id: int) -> bool:
+    """Of a deleted job. Returns whether more may be left: a million at once would hold up every other request."""
+    owners = (tasks.c.job_id, job_id), (elements.c.job_id, job_id), (attributes.c.owner, str(job_ref(job_id)))
+    more = False
+    for column, owner in owners:
+        index, removal = column.table.c.array_index, column.table.delete().where(column == owner)
+        last = select(index).where(column == owner).order_by(index).offset(_MOST_REMOVED).limit(1)
+        if (bound := transaction.connection.execute(last).scalar()) is not None:
+            removal, more = removal.where(index <= bound), True
+        transaction.connection.execute(removal)
+    return more

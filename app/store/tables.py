@@ -174,11 +174,12 @@ array_inputs = Table(
     _required("inputs", Json),
 )
 
+# Neither this nor `tasks` has a foreign key to `jobs`: a large array's rows go after it, a few at a time.
 elements = Table(
     "elements",
     metadata,
     *_run_columns(),
-    _required("job_id", Number, "jobs.id"),
+    _required("job_id", Number),
     _required("job_name", String),
     _required("array_index", Number),
     _required("withdrawn", Boolean()),
@@ -269,7 +270,7 @@ tasks = Table(
     "tasks",
     metadata,
     _id(),
-    Column("job_id", Number, ForeignKey("jobs.id")),
+    Column("job_id", Number),
     Column("node_id", Number),
     _required("owner_name", String),
     _required("attempt", Number),
@@ -384,7 +385,7 @@ events = Table(
     sqlite_autoincrement=True,
 )
 
-# Deleted rows whose files are still to be removed.
+# Deleted resources of which files, or a job's tasks, elements and attributes, are still to be removed.
 discards = Table("discards", metadata, Column("kind", String, primary_key=True), Column("id", Number, primary_key=True))
 
 

@@ -9,9 +9,10 @@ import threading
 import pytest
 from alembic.script import ScriptDirectory
 
-from app.store import schema
+from app.store import jobs, schema
 from app.store.database import Database
 from app.store.drivers import choose_driver
+from tests.harness.cloning import clone_element
 from tests.harness.server import ROOT
 from tests.harness.waiting import eventually
 
@@ -132,6 +133,41 @@ def test_what_ended_long_ago_goes_with_its_files(make_server, new_database_url, 
     assert api.finish(new_operation)["state"] == "STOPPED"
     eventually(lambda: {each.name for each in server.folder.glob("*/jobs/*")} == {ended_lately["id"], running["id"]})
     assert api.logs(ended_lately) == "said\n"
+
+
+def test_a_large_arrays_rows_go_a_few_at_a_time(make_server, new_database_url):
+    server = make_server("cpu-2", database_url=new_database_url()).start()
+    large, kept = (server.api.wait(server.api.submit("true", array={"size": 2}), "SUCCEEDED") for _ in range(2))
+    server.stop()
+    clone_element(server, large, 3500)
+    for job in (large, kept):
+        server.sql(
+            f"INSERT INTO attributes SELECT 'jobs/' || job_id, array_index, 0, 'a', 'b', 'c' FROM elements"
+            f" WHERE job_id = {job['id']}"
+        )
+
+    def counts():
+        return [server.sql(f"SELECT count(*) FROM {table}")[0][0] for table in ("tasks", "elements", "attributes")]
+
+    def begin_deleting(transaction):
+        jobs.remove(transaction, jobs.find(transaction.connection, int(large["id"])))
+        return jobs.remove_some_remains(transaction, int(large["id"]))
+
+    async def as_a_server_that_is_then_killed():
+        database = Database(choose_driver(server.database_url, server.folder / "corral.db"))
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(database.close)
+            return await database.write("admin", begin_deleting)
+
+    assert asyncio.run(as_a_server_that_is_then_killed())
+    assert all(2000 < count < 3000 for count in counts())
+    output = server.folder / "work/jobs" / large["id"]
+    assert output.exists()
+    api = server.start().api
+    api.refused("NOT_FOUND", "GET", f"/v1/{large['name']}/tasks")
+    eventually(lambda: not output.exists())
+    server.stop()
+    assert counts() == [2, 2, 2]
 
 
 def test_retention_can_be_short_and_the_last_event_stays(make_server):
