@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from app.controller.memory import Memory
@@ -14,6 +15,7 @@ from app.domain.nodes import Node, NodeSettings, NodeView, Operation, QueuedReso
 from app.domain.queries import ListQuery, Page
 from app.domain.settings import Settings
 from app.domain.states import NodeState, is_legal
+from app.domain.units import approximate_size
 from app.engines.interface import Engine
 from app.services import node_rules
 from app.services.access import Caller, authorize_listing, authorize_owner, authorize_project, check_os_user
@@ -166,7 +168,12 @@ class NodeService:
 
         def update(transaction: Transaction, node: Node) -> Operation:
             old_disks = node.settings.get("dataDisks")
-            nodes.update(transaction, node, settings=edit(node.settings, node.cidr_block))
+            settings, most = edit(node.settings, node.cidr_block), self._settings.limits.body_size
+            # A mask can add one key at a time, for ever.
+            if len(to_json(settings)) > max(most, len(to_json(node.settings))):
+                problem = f"would be larger than {approximate_size(most)} (limits.body_size); remove some metadata"
+                raise InvalidArgument(problem, field="node", reason="LIMIT_REACHED")
+            nodes.update(transaction, node, settings=settings)
             transaction.record(node.ref, node.name, "NODE_UPDATED", "REQUESTED")
             operation = _begin(transaction, call, Verb.UPDATE, node)
             disks_changed = node.settings.get("dataDisks") != old_disks

@@ -4,8 +4,10 @@ import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from app.controller.memory import Memory
@@ -15,7 +17,7 @@ from app.domain.names import NodeName, check_resource_id, check_scope
 from app.domain.nodes import NodeSettings, Operation, QueuedResource, Verb
 from app.domain.queries import ListQuery, Page
 from app.domain.states import NodeState, QueuedState
-from app.domain.units import Micros, parse_duration, parse_time
+from app.domain.units import Micros, approximate_size, parse_duration, parse_time
 from app.scheduler.requests import Demand
 from app.scheduler.shortage import why_impossible
 from app.services.access import Caller, authorize_owner, authorize_project
@@ -24,7 +26,12 @@ from app.store import nodes, operations, queued_resources
 from app.store.database import Database
 from app.store.transaction import Transaction
 
+_PlannedNode = tuple[str, str, NodeSettings]
+"""The field that asks for it, its id and its settings."""
+
 MOST_NODES = 256
+# Each node of a multislice request gets a copy of the settings.
+_MOST_BYTES_IN_NODES = 2**25
 
 
 @dataclass(frozen=True)
@@ -128,9 +135,7 @@ class QueuedResourceService:
 
     def _add_nodes(self, transaction: Transaction, call: QueuedCall, resource: QueuedResource) -> None:
         shapes = []
-        for count, (field, node_id, settings) in enumerate(_planned_nodes(resource), start=1):
-            if count > MOST_NODES:
-                raise InvalidArgument(f"has at most {MOST_NODES} nodes", field="tpu.nodeSpec", reason="LIMIT_REACHED")
+        for field, node_id, settings in _within_limits(_planned_nodes(resource)):
             name = NodeName(call.project, call.pool, check_resource_id(node_id, f"{field}.nodeId"))
             try:
                 shapes.append(
@@ -142,8 +147,17 @@ class QueuedResourceService:
             raise InvalidArgument(problem, field="tpu.nodeSpec", reason="IMPOSSIBLE_REQUEST")
 
 
-def _planned_nodes(resource: QueuedResource) -> Iterator[tuple[str, str, NodeSettings]]:
-    """Each with the field that asks for it, and its id."""
+def _within_limits(planned: Iterator[_PlannedNode]) -> list[_PlannedNode]:
+    if len(found := list(islice(planned, MOST_NODES + 1))) > MOST_NODES:
+        problem = f"has at most {MOST_NODES} nodes"
+    elif any(size > _MOST_BYTES_IN_NODES for size in accumulate(len(to_json(each[2])) for each in found)):
+        problem = f"has at most {approximate_size(_MOST_BYTES_IN_NODES)} in all its nodes; give them less metadata"
+    else:
+        return found
+    raise InvalidArgument(problem, field="tpu.nodeSpec", reason="LIMIT_REACHED")
+
+
+def _planned_nodes(resource: QueuedResource) -> Iterator[_PlannedNode]:
     given, parent = resource.settings, resource.name.partition("/queuedResources")[0]
     for place, spec in enumerate(given["tpu"]["nodeSpec"]):
         field, settings = f"tpu.nodeSpec[{place}]", {**spec["node"], "queuedResource": resource.name}

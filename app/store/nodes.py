@@ -1,5 +1,6 @@
 """Queries on nodes."""
 
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, select
@@ -10,7 +11,7 @@ from app.domain.queries import Fields, FieldType, ListQuery, Page
 from app.domain.states import NodeState
 from app.domain.tasks import Role
 from app.store import attributes, discards, disks, drains, operations, projects, tasks
-from app.store.listing import Listing, Scope, within
+from app.store.listing import Bulky, Listing, Scope, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import nodes
 from app.store.tables import tasks as tasks_table
@@ -39,6 +40,7 @@ _LISTING = Listing(
     newest_first=False,
 )
 _ALL = select(*(nodes.c[name] for name in field_names(Node)))
+_LISTED = Bulky(nodes.c.settings).left_out_of(_ALL).where(nodes.c.state != NodeState.QUEUED)
 _BY_ID = _ALL.where(nodes.c.id == bindparam("id"))
 _BY_NAME = _ALL.where(*(nodes.c[part] == bindparam(part) for part in ("project", "pool", "short_name")))
 
@@ -75,10 +77,8 @@ def every(connection: Connection) -> list[Node]:
 
 
 def page(connection: Connection, project: Scope, pool: str | None, query: ListQuery) -> Page[Node]:
-    rows = _LISTING.page(
-        connection, _ALL.where(nodes.c.state != NodeState.QUEUED, *within(nodes, project, pool)), query
-    )
-    return Page([_node(row) for row in rows.items], rows.resume)
+    rows = _LISTING.page(connection, _LISTED.where(*within(nodes, project, pool)), query)
+    return Bulky.completed(rows, query, _node, partial(find, connection))
 
 
 def view(connection: Connection, node: Node) -> NodeView:

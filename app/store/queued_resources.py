@@ -8,13 +8,14 @@ from app.domain.nodes import QueuedResource
 from app.domain.queries import ListQuery, Page
 from app.domain.states import QueuedState
 from app.store import projects
-from app.store.listing import Listing, Scope, within
+from app.store.listing import Bulky, Listing, Scope, within
 from app.store.rows import field_names, named_values, new_row
 from app.store.tables import queued_resources as table
 from app.store.transaction import Transaction
 
 _LISTING = Listing({"id": table.c.id}, newest_first=False)
 _ALL = select(*(table.c[name] for name in field_names(QueuedResource)))
+_LISTED = Bulky(table.c.settings).left_out_of(_ALL)
 
 
 def _resource(row: Row[Any]) -> QueuedResource:
@@ -32,8 +33,8 @@ def all_ids(connection: Connection) -> list[int]:
 
 
 def page(connection: Connection, project: Scope, pool: str | None, query: ListQuery) -> Page[QueuedResource]:
-    rows = _LISTING.page(connection, _ALL.where(*within(table, project, pool)), query)
-    return Page([_resource(row) for row in rows.items], rows.resume)
+    rows = _LISTING.page(connection, _LISTED.where(*within(table, project, pool)), query)
+    return Bulky.completed(rows, query, _resource, lambda row_id: find(connection, id=row_id))
 
 
 def add(transaction: Transaction, resource: QueuedResource) -> None:

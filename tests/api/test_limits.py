@@ -120,6 +120,29 @@ def test_pages_of_large_jobs(server):
     cancel_everything(server)
 
 
+def test_large_nodes_and_queued_resources(server):
+    api, route = server.api, server.api.location() + "/queuedResources"
+    node = {"acceleratorType": "cpu-1", "runtimeVersion": "host"}
+    node["metadata"] = {f"key-{number}": "x" * 250_000 for number in range(7)}
+    multiplied = {"tpu": {"nodeSpec": [{"node": node, "multisliceParams": {"nodeCount": 256}}]}}
+    assert "less metadata" in api.refused("INVALID_ARGUMENT", "POST", route, multiplied, queuedResourceId="many")
+    names = [f"n{number}" for number in range(8)]
+    for name in names:
+        later = {"tpu": {"nodeSpec": [{"node": node}]}, "queueingPolicy": {"validAfterDuration": "3600s"}}
+        api.post(route, later, queuedResourceId=f"q{name}")
+        api.operate(api.finish(api.post(api.location() + "/nodes", node, nodeId=name)), "stop")
+    for kind, prefix in (("nodes", ""), ("queuedResources", "q")):
+        first = api.get(f"{api.location()}/{kind}")
+        rest = api.get(f"{api.location()}/{kind}", pageToken=first["nextPageToken"])
+        assert [each["name"].rpartition("/")[2] for each in first[kind] + rest[kind]] == [prefix + n for n in names]
+        assert all("x" * 250_000 in json.dumps(each) for each in first[kind] + rest[kind])
+    more, path = {"metadata": {"a": "x" * 250_000, "b": "x" * 250_000}}, api.location() + "/nodes/n0"
+    assert "limits.body_size" in api.refused(
+        "INVALID_ARGUMENT", "PATCH", path, more, updateMask="metadata.a,metadata.b"
+    )
+    assert len(api.patch(api.get(path), "metadata.a", more)["metadata"]) == 8
+
+
 def test_uploads(server):
     def header(name, size):
         (entry := tarfile.TarInfo(name)).size = size
