@@ -14,7 +14,7 @@ from app.domain.names import Ref
 from app.store import tables
 from app.store.drivers import Driver, PostgresDriver, cause_of
 from app.store.peers import Peers
-from app.store.prepared import RAW, Prepared
+from app.store.prepared import DIRECT, Prepared
 from app.store.schema import migrate
 from app.store.transaction import Transaction
 
@@ -175,7 +175,7 @@ class Database:
         for write in batch:
             transaction = Transaction(connection, write.actor, changed)
             if shared := len(batch) > 1:
-                _run_text(connection, "SAVEPOINT one_write")
+                DIRECT[connection].run("SAVEPOINT one_write", ())
             try:
                 if self.peers and write.actor in LEADERS_ACTORS:
                     self.peers.check_term(connection)
@@ -183,7 +183,7 @@ class Database:
             except Exception as error:
                 if not shared or self._driver.is_outage(error):
                     raise
-                _run_text(connection, "ROLLBACK TO SAVEPOINT one_write")
+                DIRECT[connection].run("ROLLBACK TO SAVEPOINT one_write", ())
                 write.error = error
             else:
                 self.writes += write.outcome is not None and not transaction.only_adds
@@ -203,7 +203,3 @@ class Database:
         return Unavailable(
             f"The database is unavailable ({cause_of(error)}); try again.", reason="DATABASE_UNAVAILABLE"
         )
-
-
-def _run_text(connection: Connection, text: str) -> None:
-    (raw.execute if (raw := RAW.get(connection)) else connection.exec_driver_sql)(text)

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select
 
 from app.domain.errors import Unavailable
 from app.domain.names import Ref
-from app.store.drivers import FROZEN_AFTER, LEADER_LOCK, PostgresDriver
+from app.store.drivers.postgres import FROZEN_AFTER, LEADER_LOCK, PostgresDriver
 from app.store.tables import changes, installation
 
 log = logging.getLogger(__name__)

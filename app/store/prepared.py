@@ -1,64 +1,66 @@
-"""Statements on the busiest paths. On SQLite, SQLAlchemy would cost several times what the database does."""
+"""Statements on the busiest paths, where running them through SQLAlchemy would cost more than the database does."""
 
-import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import JSON, Boolean, Connection, Delete, Dialect, Insert, Select, Update
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine
 
-RAW: dict[Connection, sqlite3.Connection] = {}
-"""The driver's own, for each connection to SQLite that is open."""
-
 Parameters = Mapping[str, Any]
+Values = Sequence[Any]
 _Statement = Select[*tuple[Any, ...]] | Insert | Update | Delete
 
 
+class Direct(Protocol):
+    """Hands compiled statements to a connection's own driver."""
+
+    def rows(self, text: str, values: Values) -> list[Any]: ...
+
+    def run(self, text: str, values: Values) -> int: ...
+
+    def run_each(self, text: str, rows: Iterable[Values]) -> None: ...
+
+    def insert(self, text: str, values: Values) -> int: ...
+
+
+DIRECT: dict[Connection, Direct] = {}
+"""For each connection that is open."""
+
+
 class Prepared:
-    """Compiled once for each set of parameters' names. None of them may be a list."""
+    """Compiled once for each database and set of parameters' names. None of them may be a list."""
 
     def __init__(self, statement: _Statement) -> None:
         self._statement = statement
         self._forms: dict[tuple[str, ...], _Form] = {}
 
     def rows(self, connection: Connection, parameters: Parameters) -> Sequence[Sequence[Any]]:
-        if (raw := RAW.get(connection)) is None:
-            return connection.execute(self._statement, parameters).all()
         form = self._form(connection, parameters)
-        return form.decoded(raw.execute(form.text, form.bound(parameters)).fetchall())
+        return form.decoded(DIRECT[connection].rows(form.text, form.bound(parameters)))
 
     def first(self, connection: Connection, parameters: Parameters) -> Sequence[Any] | None:
         return rows[0] if (rows := self.rows(connection, parameters)) else None
 
     def run(self, connection: Connection, parameters: Parameters) -> int:
         """Returns how many rows it changed."""
-        if (raw := RAW.get(connection)) is None:
-            return connection.execute(self._statement, parameters).rowcount
         form = self._form(connection, parameters)
-        return raw.execute(form.text, form.bound(parameters)).rowcount
+        return DIRECT[connection].run(form.text, form.bound(parameters))
 
     def run_each(self, connection: Connection, rows: Sequence[Parameters]) -> None:
-        if (raw := RAW.get(connection)) is None:
-            connection.execute(self._statement, rows)
-            return
         form = self._form(connection, rows[0])
-        raw.executemany(form.text, map(form.bound, rows))
+        DIRECT[connection].run_each(form.text, map(form.bound, rows))
 
     def insert(self, connection: Connection, parameters: Parameters) -> int:
         """Returns the new row's id."""
-        if (raw := RAW.get(connection)) is None:
-            key = connection.execute(self._statement, parameters).inserted_primary_key
-            assert key is not None
-            return int(key[0])
         form = self._form(connection, parameters)
-        return raw.execute(form.text, form.bound(parameters)).lastrowid or 0
+        return DIRECT[connection].insert(form.text, form.bound(parameters))
 
     def _form(self, connection: Connection, parameters: Parameters) -> "_Form":
-        if (form := self._forms.get(names := tuple(parameters))) is None:
-            form = self._forms[names] = _Form(self._statement, names, connection.dialect)
+        if (form := self._forms.get(key := (connection.dialect.name, *parameters))) is None:
+            form = self._forms[key] = _Form(self._statement, key[1:], connection.dialect)
         return form
 
 
@@ -77,7 +79,8 @@ class _Form:
         if self._constants or self._inward:
             self._picked, self.bound = self.bound, self._converted
         kinds = [column.type for column in statement.selected_columns] if isinstance(statement, Select) else []
-        self._outward = _conversions(kinds)
+        # asyncpg converts them itself.
+        self._outward = _conversions(kinds) if dialect.name == "sqlite" else []
 
     def _converted(self, parameters: Parameters) -> list[Any]:
         values = [*self._picked({**self._constants, **parameters} if self._constants else parameters)]

@@ -6,11 +6,11 @@ import random
 import sqlite3
 from functools import partial
 
+import asyncpg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
-from sqlalchemy.exc import IntegrityError
 
 from app.controller.memory import Memory
 from app.controller.requests import job_request
@@ -25,7 +25,7 @@ from app.store import jobs, runs, tables, tasks
 from app.store.database import Database
 from app.store.drivers import choose_driver
 
-REFUSALS = (IntegrityError, sqlite3.IntegrityError)
+REFUSALS = (asyncpg.IntegrityConstraintViolationError, sqlite3.IntegrityError)
 
 
 class Store:

@@ -1,0 +1,45 @@
+"""What the two drivers have in common."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import pydantic_core
+from sqlalchemy import Connection, NullPool
+from sqlalchemy.exc import DBAPIError
+
+T = TypeVar("T")
+
+ENGINE_OPTIONS: dict[str, Any] = {
+    "json_serializer": lambda value: pydantic_core.to_json(value).decode(),
+    "json_deserializer": pydantic_core.from_json,
+    # The drivers begin and end transactions themselves, and keep their connections.
+    "isolation_level": "AUTOCOMMIT",
+    "poolclass": NullPool,
+    # Parameters hold users' commands and variables, which do not belong in the server's log.
+    "hide_parameters": True,
+}
+LOCK_WAIT, LOCK_POLL = 3.0, 0.02
+
+
+class Driver(Protocol):
+    description: str
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` on one snapshot."""
+
+    async def search(self, work: Callable[[Connection], T]) -> T:
+        """A read that may go through many rows. `work` may run twice, and on another thread."""
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` in a transaction and returns once that is on disk. One call at a time."""
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether the error is the database's trouble and not the statement's."""
+
+    async def close(self) -> None: ...
+
+
+def cause_of(error: BaseException) -> str:
+    original = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    original = original.__cause__ or original
+    return " ".join(str(original).split()) or "no answer in time"
