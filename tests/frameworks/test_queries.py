@@ -50,7 +50,7 @@ def test_trino(lab):
     printed = lab.server.cli("run", "--file", EXAMPLES / "presto.json").stdout
     assert printed.startswith("regionkey\tname\n0\tAFRICA\n")
     assert printed.endswith("(5 rows, in result.csv and result.jsonl)\n")
-    state = f"/v1/query/{eventually(lambda: lab.api.logs(slow)).split()[1]}"
+    state = f"/v1/query/{eventually(lambda: lab.api.logs(slow, stream='stderr')).split()[1]}"
     eventually(lambda: trino.get(state).is_success, PATIENCE)
     assert trino.get(state).json()["state"] not in ("FAILED", "FINISHED")
     lab.cancel(slow)
