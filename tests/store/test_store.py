@@ -1,5 +1,6 @@
 import asyncio
 import collections
+import contextlib
 import dataclasses
 import itertools
 import random
@@ -139,6 +140,51 @@ def test_waiting_writes_share_a_commit_and_fail_alone(store):
     kinds = [Job, KeyError, Job, REFUSALS, Job]
     assert [*map(isinstance, store.run(together()), kinds)] == [True] * 5
     assert (len(commits), store.count(tables.jobs), store.count(tables.events)) == (1, 3, 3)
+
+
+def test_reads_on_postgresql_see_one_snapshot_and_outlast_cancels_and_cut_connections(postgres, tmp_path):
+    url = postgres.new_database()
+    database = Database(choose_driver(url, tmp_path))
+
+    def count(connection):
+        return connection.execute(select(func.count()).select_from(tables.jobs)).scalar()
+
+    def count_around_a_lock(connection):
+        before = count(connection)
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock_shared(1)")
+        return before, count(connection)
+
+    async def held_up(other, number):
+        reads = [asyncio.create_task(database.read(count_around_a_lock)) for _ in range(number)]
+        waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()"
+        async with asyncio.timeout(30):
+            while await other.fetchval(waiting) < number:
+                pass
+        return reads
+
+    async def exercise(other):
+        await other.execute("SELECT pg_advisory_lock(1)")
+        kept, *cancelled = await held_up(other, 8)
+        for read in cancelled:
+            read.cancel()
+        await database.write("test", add_job)
+        assert await asyncio.gather(*(database.read(count) for _ in range(30))) == [1] * 30
+        await other.execute("SELECT pg_advisory_unlock(1)")
+        assert await kept == (0, 0)
+        await other.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+            " WHERE application_name = 'corral' AND datname = current_database()"
+        )
+        assert await asyncio.gather(*(database.read(count) for _ in range(30))) == [1] * 30
+
+    async def run():
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(database.close)
+            await database.open()
+            cleanup.push_async_callback((other := await asyncpg.connect(url)).close)
+            await exercise(other)
+
+    asyncio.run(run())
 
 
 def test_an_id_is_never_used_again(store):
