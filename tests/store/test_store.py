@@ -22,7 +22,7 @@ from app.domain.settings import Settings
 from app.domain.states import IllegalChange, JobState, TaskState
 from app.domain.tasks import Role, Task
 from app.scheduler.queue import Queue
-from app.store import jobs, runs, tables, tasks
+from app.store import accounts, jobs, runs, tables, tasks
 from app.store.database import Database
 from app.store.drivers import choose_driver
 
@@ -183,6 +183,43 @@ def test_reads_on_postgresql_see_one_snapshot_and_outlast_cancels_and_cut_connec
             await database.open()
             cleanup.push_async_callback((other := await asyncpg.connect(url)).close)
             await exercise(other)
+
+    asyncio.run(run())
+
+
+def test_winning_an_election_does_not_disturb_a_write_in_flight(postgres, tmp_path):
+    url = postgres.new_database()
+    database, leading = Database(choose_driver(url, tmp_path, shared=True)), asyncio.Event()
+
+    def add_behind_a_lock(transaction):
+        transaction.connection.exec_driver_sql("SELECT pg_advisory_xact_lock(1)")
+        return add_job(transaction)
+
+    @contextlib.asynccontextmanager
+    async def lead():
+        leading.set()
+        yield
+
+    async def until_a_session(other, condition):
+        sessions = "pg_stat_activity WHERE application_name = 'corral' AND datname = current_database()"
+        while not await other.fetchval(f"SELECT count(*) FROM {sessions} AND {condition}"):
+            pass
+
+    async def run():
+        async with contextlib.AsyncExitStack() as cleanup, asyncio.timeout(30):
+            cleanup.push_async_callback(database.close)
+            await database.open()
+            await database.write("test", accounts.installation_id)
+            cleanup.push_async_callback((other := await asyncpg.connect(url)).close)
+            await other.execute("SELECT pg_advisory_lock(1)")
+            write = asyncio.create_task(database.write("test", add_behind_a_lock))
+            await until_a_session(other, "wait_event = 'advisory'")
+            cleanup.callback(asyncio.create_task(database.peers.campaign(lead, asyncio.Event())).cancel)
+            await until_a_session(other, "state = 'idle' AND query LIKE '%pg_try_advisory_lock(%'")
+            await other.execute("SELECT pg_advisory_unlock(1)")
+            job = await write
+            await leading.wait()
+            assert tuple(await other.fetchrow("SELECT jobs.id, term FROM jobs, installation")) == (job.id, 1)
 
     asyncio.run(run())
 

@@ -44,6 +44,8 @@ class PostgresDriver:
         self._idle_readers: list[_Session] = []
         self._reading = asyncio.Semaphore(_READERS)
         self._writer: _Session | None = None
+        # An election writes outside the queue that puts all other writes in turn.
+        self._writing = asyncio.Lock()
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         async with asyncio.timeout(_READER_WAIT if self._reading.locked() else None):
@@ -63,11 +65,12 @@ class PostgresDriver:
     search = read
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        if self._writer is None or not self._writer.is_open:
-            await self._drop_all()
-            self._writer = await self._locked_writer()
         first = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})" if self.shared else None
-        return await self._writer.transact(work, first=first)
+        async with self._writing:
+            if self._writer is None or not self._writer.is_open:
+                await self._drop_all()
+                self._writer = await self._locked_writer()
+            return await self._writer.transact(work, first=first)
 
     def is_outage(self, error: BaseException) -> bool:
         return _is_outage(error)
