@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, matching
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to run tasks as other users")
 
@@ -111,7 +111,7 @@ def test_links_lead_the_server_nowhere(team, open_folder):
         team.bob.call("DELETE", f"/v1/{each['name']}")
     team.bob.change(node, "delete")
     team.bob.call("DELETE", "/v1/projects/other/disks/data")
-    eventually(lambda: not [*team.folder.glob("work/*/*")])
+    eventually(lambda: not matching(team.folder, "work/*/*"))
     assert ((precious / "file").read_text(), precious.stat().st_uid, (precious / "file").stat().st_uid) == (
         "root's",
         0,

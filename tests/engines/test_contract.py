@@ -12,7 +12,7 @@ from tests.harness.nomad import Cluster
 from tests.harness.server import Server
 from tests.harness.terminal import Terminal
 from tests.harness.tools import tool
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, matching
 
 pytestmark = pytest.mark.xdist_group("contract")
 
@@ -31,7 +31,7 @@ def engine_server(request, tmp_path_factory):
         made.api.clear()
         eventually(lambda: cluster.call("GET", "jobs") == cluster.call("GET", "vars") == [])
         left = ("state/*/work/jobs/*", "state/*/work/nodes/*", "state/*/work/spaces/*", "state/journals/*")
-        eventually(lambda: not [path for host in cluster.clients for each in left for path in host.disk.glob(each)])
+        eventually(lambda: not any(matching(host.disk, each) for host in cluster.clients for each in left))
         assert os.listdir(made.folder / "parcels") == []
 
 

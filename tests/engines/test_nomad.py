@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness.nomad import HERE, Cluster
 from tests.harness.server import CORRAL, clean_environment
-from tests.harness.waiting import eventually, lines_of
+from tests.harness.waiting import eventually, lines_of, matching
 
 pytestmark = pytest.mark.xdist_group("nomad")
 
@@ -179,9 +179,11 @@ def test_a_task_waits_for_space_on_its_host(cluster, corral):
     api.wait(api.submit("true", hosts=[host.name]), "SUCCEEDED")
     there = ["nsenter", f"--target={min(host.runs('nomad-plugin'))}", "--mount", "--pid", "mount"]
     subprocess.run([*there, "-t", "tmpfs", "-o", "nr_inodes=1", "tmpfs", cluster.folder / "state/started"], check=True)
-    job = api.submit(noting(cluster, "true"), hosts=[host.name])
-    eventually(lambda: any("disk is full" in log.read_text() for log in host.disk.glob("nomad/*/*/*/*/*.stderr")))
-    subprocess.run([*there, "-o", "remount,nr_inodes=1000", cluster.folder / "state/started"], check=True)
+    try:
+        job, logs = api.submit(noting(cluster, "true"), hosts=[host.name]), "nomad/*/*/*/*/*.stderr"
+        eventually(lambda: any("disk is full" in line for log in matching(host.disk, logs) for line in lines_of(log)))
+    finally:
+        subprocess.run([*there, "-o", "remount,nr_inodes=1000", cluster.folder / "state/started"], check=True)
     assert (api.wait(job, "SUCCEEDED")["attempt"], starts(cluster)) == (1, [["2.1"], []])
 
 

@@ -1,3 +1,4 @@
+import glob
 import os
 import shlex
 import time
@@ -22,7 +23,15 @@ def is_running(pid):
 
 
 def lines_of(path):
-    return path.read_text().splitlines() if path.exists() else []
+    try:
+        return path.read_text().splitlines()
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def matching(folder, pattern):
+    """`Path.glob` fails when a folder is removed under it."""
+    return [folder / each for each in glob.glob(pattern, root_dir=folder, include_hidden=True)]
 
 
 def written_pids(path, count=1):

@@ -14,7 +14,7 @@ from app.store.database import Database
 from app.store.drivers import choose_driver
 from tests.harness.cloning import clone_element
 from tests.harness.server import ROOT
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, matching
 
 
 def open_database(file):
@@ -131,7 +131,8 @@ def test_what_ended_long_ago_goes_with_its_files(make_server, new_database_url, 
     assert [(each["type"], each["reason"]) for each in api.events(old[0])] == [("JOB_DELETED", "EXPIRED")]
     api.refused("NOT_FOUND", "GET", f"/v2/{old_operation['name']}")
     assert api.finish(new_operation)["state"] == "STOPPED"
-    eventually(lambda: {each.name for each in server.folder.glob("*/jobs/*")} == {ended_lately["id"], running["id"]})
+    kept = {ended_lately["id"], running["id"]}
+    eventually(lambda: {each.name for each in matching(server.folder, "*/jobs/*")} == kept)
     assert api.logs(ended_lately) == "said\n"
 
 
