@@ -18,14 +18,20 @@ export const located = (route) => new URL(`..${route}`, import.meta.url).href;
 export const path = (...parts) => parts.map((part) => `/${encodeURIComponent(part)}`).join("");
 export const timeout = (seconds = SECONDS_TO_ANSWER) => AbortSignal.timeout(seconds * 1000);
 
-const lost = (error) => new ApiError(0, error.name === "TimeoutError" ? "The server does not answer." : "The server cannot be reached.");
+const lost = (error) =>
+  new ApiError(0, error.name === "TimeoutError" ? "The server does not answer." : "The server cannot be reached.");
 
 export async function request(method, route, { body, query = {}, signal } = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
   const headers = { Authorization: `Bearer ${token()}` };
   let response;
   try {
-    response = await fetch(`${located(route)}?${given}`, { method, headers, signal, body: body && JSON.stringify(body) });
+    response = await fetch(`${located(route)}?${given}`, {
+      method,
+      headers,
+      signal,
+      body: body && JSON.stringify(body),
+    });
   } catch (error) {
     throw lost(error);
   }
@@ -66,7 +72,7 @@ export async function download(route, body) {
 export async function* jsonLines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   try {
-    for (let rest = "", part; !(part = await reader.read()).done; ) {
+    for (let rest = "", part; !(part = await reader.read()).done;) {
       const lines = (rest + part.value).split("\n");
       rest = lines.pop();
       for (const line of lines) if (line) yield JSON.parse(line);

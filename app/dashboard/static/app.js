@@ -39,7 +39,9 @@ function signIn(problem) {
     setToken(event.target.elements.token.value.trim().replace(/[^!-~]/g, "?"));
     refresh();
   }
-  const form = h("form.card.sign-in", { onsubmit },
+  const form = h(
+    "form.card.sign-in",
+    { onsubmit },
     h("h1", "Sign in"),
     h("p.quiet", "Run ", h("code", "corral dashboard"), " for a link that signs you in, or paste a token."),
     field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
@@ -53,9 +55,16 @@ function signIn(problem) {
 }
 
 async function signOut() {
-  const failure = await call("POST", "/v1/me:signOut", {}).then(() => null, (error) => error);
+  const failure = await call("POST", "/v1/me:signOut", {}).then(
+    () => null,
+    (error) => error,
+  );
   setToken(null);
-  signIn(failure && failure.status !== 401 ? `${failure.message} This browser has forgotten the sign-in, but it stays valid for up to a day.` : undefined);
+  signIn(
+    failure && failure.status !== 401
+      ? `${failure.message} This browser has forgotten the sign-in, but it stays valid for up to a day.`
+      : undefined,
+  );
 }
 
 async function useLink(code) {
@@ -89,7 +98,8 @@ async function draw() {
   const visit = shown;
   me = await get("/v1/me");
   showBar(PARENTS[name] ?? name, h("span.quiet", lastPart(me.name)), h("button", { onclick: signOut }, "Sign out"));
-  if (!Object.hasOwn(PAGES, name)) return show(main, empty("There is no such page", h("a", { href: "#/fleet" }, "Go to the fleet")));
+  if (!Object.hasOwn(PAGES, name))
+    return show(main, empty("There is no such page", h("a", { href: "#/fleet" }, "Go to the fleet")));
   const content = await PAGES[name].render({ me, parts, query, visit });
   if (address !== location.hash || visit !== shown) return;
   const isNew = !visit.drawnAt;
@@ -110,9 +120,11 @@ function explain(error) {
   }
   if (error.status === undefined) reportError(error);
   const passing = !error.status || error.status >= 429;
-  if (!(passing && shown?.drawnAt)) return show(main, h("div.card", empty(passing ? "Waiting for the server" : "This cannot be shown", error.message)));
+  if (!(passing && shown?.drawnAt))
+    return show(main, h("div.card", empty(passing ? "Waiting for the server" : "This cannot be shown", error.message)));
   const warning = `${error.message} This page is as it was at ${clock(shown.drawnAt)}, and will catch up by itself.`;
-  if (!main.querySelector("[data-key=stale]")) main.prepend(h("div.callout.bad.stale", { role: "alert", "data-key": "stale" }, warning));
+  if (!main.querySelector("[data-key=stale]"))
+    main.prepend(h("div.callout.bad.stale", { role: "alert", "data-key": "stale" }, warning));
 }
 
 async function keepDrawing() {
@@ -136,7 +148,8 @@ async function nextChange(gaveUp) {
   const signal = AbortSignal.any([gaveUp, timeout(LONGEST_REST + 1)]);
   try {
     if (!me || document.hidden) return await pause(LONGEST_REST);
-    if (after) await request("GET", "/v1/events", { query: { after, pageSize: 1, timeout: `${LONGEST_REST}s` }, signal });
+    if (after)
+      await request("GET", "/v1/events", { query: { after, pageSize: 1, timeout: `${LONGEST_REST}s` }, signal });
     if (!signal.aborted) lastEvent = (await get("/v1/pools")).lastEventId;
   } catch {
     await pause(1);

@@ -6,8 +6,16 @@ import { act, ask, asText, asTime, button, confirm, numberField, poolField, text
 import { account, card, state, table } from "./parts.js";
 
 export async function bookingsCard(me, pool) {
-  const bookings = (await all("/v1/reservations", "reservations")).filter((each) => each.state !== "EXPIRED" && (!pool || each.pool === pool));
-  const remove = (booking) => confirm(`Delete booking ${lastPart(booking.name)}?`, "Delete the booking", "Its devices are open to everyone again.", () => call("DELETE", `/v1/${booking.name}`));
+  const bookings = (await all("/v1/reservations", "reservations")).filter(
+    (each) => each.state !== "EXPIRED" && (!pool || each.pool === pool),
+  );
+  const remove = (booking) =>
+    confirm(
+      `Delete booking ${lastPart(booking.name)}?`,
+      "Delete the booking",
+      "Its devices are open to everyone again.",
+      () => call("DELETE", `/v1/${booking.name}`),
+    );
   const columns = [
     ["Booking", (each) => lastPart(each.name)],
     ["State", (each) => state(each.state)],
@@ -16,9 +24,20 @@ export async function bookingsCard(me, pool) {
     ["In use", (each) => `${each.slotsInUse} of ${each.slots}`, "number"],
     ["From", (each) => clock(each.startTime), "number"],
     ["Until", (each) => clock(each.endTime), "number"],
-    ["Actions", (each) => me.admin && button("Delete", `booking ${lastPart(each.name)}`, () => remove(each), "danger"), "actions"],
+    [
+      "Actions",
+      (each) => me.admin && button("Delete", `booking ${lastPart(each.name)}`, () => remove(each), "danger"),
+      "actions",
+    ],
   ];
-  return bookings.length > 0 && card("Bookings", null, table(columns, bookings, (each) => each.name));
+  return (
+    bookings.length > 0 &&
+    card(
+      "Bookings",
+      null,
+      table(columns, bookings, (each) => each.name),
+    )
+  );
 }
 
 export const bookButton = () => button("Book devices", null, () => act(book));
@@ -35,7 +54,14 @@ async function book() {
   ];
   ask("Book devices", "Book", content, (typed) => {
     const accounts = typed.accounts.split(/[\s,]+/).filter(Boolean);
-    const booking = { pool: typed.pool, slots: +typed.slots, model: asText(typed.model), startTime: asTime(typed.startTime), endTime: asTime(typed.endTime), accounts };
+    const booking = {
+      pool: typed.pool,
+      slots: +typed.slots,
+      model: asText(typed.model),
+      startTime: asTime(typed.startTime),
+      endTime: asTime(typed.endTime),
+      accounts,
+    };
     return call("POST", "/v1/reservations", booking, { reservationId: typed.name });
   });
 }

@@ -10,18 +10,32 @@ async function localNames() {
   const [{ name, pool, deviceGroups }] = hosts;
   const project = Object.keys(me.projects)[0] ?? "default";
   const { acceleratorTypes } = await get(path("v2", "projects", project, "locations", pool, "acceleratorTypes"));
-  return new Map([["box-1", lastPart(name)], ["GPU-0", deviceGroups[0].devices[0].id], ["v4-8", acceleratorTypes[0].type], ["local", pool], ["default", project]]);
+  return new Map([
+    ["box-1", lastPart(name)],
+    ["GPU-0", deviceGroups[0].devices[0].id],
+    ["v4-8", acceleratorTypes[0].type],
+    ["local", pool],
+    ["default", project],
+  ]);
 }
 
 // Swagger UI searches only the names of groups.
 function searchOperations(groups, phrase) {
   const words = phrase.toLowerCase().split(/\s+/);
-  const matches = (each) => words.every((word) => `${each.get("method")} ${each.get("path")} ${each.getIn(["operation", "summary"])}`.toLowerCase().includes(word));
-  return groups.map((group) => group.update("operations", (operations) => operations.filter(matches))).filter((group) => group.get("operations").size);
+  const matches = (each) =>
+    words.every((word) =>
+      `${each.get("method")} ${each.get("path")} ${each.getIn(["operation", "summary"])}`.toLowerCase().includes(word),
+    );
+  return groups
+    .map((group) => group.update("operations", (operations) => operations.filter(matches)))
+    .filter((group) => group.get("operations").size);
 }
 
 showBar("docs");
-const [text, names] = await Promise.all([fetch(located("/openapi.json")).then((response) => response.text()), localNames().catch(() => new Map())]);
+const [text, names] = await Promise.all([
+  fetch(located("/openapi.json")).then((response) => response.text()),
+  localNames().catch(() => new Map()),
+]);
 const { paths, ...rest } = JSON.parse(text);
 const localPaths = JSON.parse(JSON.stringify(paths), (_, value) => names.get(value) ?? value);
 const ui = globalThis.SwaggerUIBundle({

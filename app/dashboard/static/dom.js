@@ -4,7 +4,9 @@ const SVG = new Set(["svg", "polyline"]);
 
 export function h(name, attributes, ...children) {
   const [tag, ...classes] = name.split(".");
-  const element = SVG.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const element = SVG.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
   if (attributes?.constructor !== Object) [attributes, children] = [{}, [attributes, ...children]];
   for (const [key, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
@@ -14,7 +16,9 @@ export function h(name, attributes, ...children) {
     else element.setAttribute(key, value === true ? "" : value);
   }
   if (classes.length) element.setAttribute("class", classes.join(" "));
-  element.append(...children.flat(Infinity).filter((child) => child != null && typeof child !== "boolean" && child !== ""));
+  element.append(
+    ...children.flat(Infinity).filter((child) => child != null && typeof child !== "boolean" && child !== ""),
+  );
   return element;
 }
 
@@ -34,7 +38,8 @@ function patchChildren(old, fresh) {
     keyed.delete(node.dataset?.key);
     if (!match || match.nodeName !== node.nodeName) return old.insertBefore(node, here ?? null);
     // Moving an element takes the focus from it, so those before it move instead.
-    if (match.contains(document.activeElement)) while (old.childNodes[index] !== match) old.append(old.childNodes[index]);
+    if (match.contains(document.activeElement))
+      while (old.childNodes[index] !== match) old.append(old.childNodes[index]);
     else if (match !== here) old.insertBefore(match, here);
     patch(match, node);
   });

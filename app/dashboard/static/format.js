@@ -11,9 +11,20 @@ export const sentence = (word) => word[0] + word.slice(1).toLowerCase().replaceA
 
 export function duration(seconds) {
   const whole = Math.max(0, Math.round(seconds));
-  const parts = [[Math.floor(whole / 86400), "d"], [Math.floor(whole / 3600) % 24, "h"], [Math.floor(whole / 60) % 60, "m"], [whole % 60, "s"]];
+  const parts = [
+    [Math.floor(whole / 86400), "d"],
+    [Math.floor(whole / 3600) % 24, "h"],
+    [Math.floor(whole / 60) % 60, "m"],
+    [whole % 60, "s"],
+  ];
   const first = parts.findIndex(([amount]) => amount);
-  return first < 0 ? "0s" : parts.slice(first, first + 2).filter(([amount]) => amount).map((part) => part.join("")).join(" ");
+  return first < 0
+    ? "0s"
+    : parts
+        .slice(first, first + 2)
+        .filter(([amount]) => amount)
+        .map((part) => part.join(""))
+        .join(" ");
 }
 
 export const between = (start, end) => duration(((end ? new Date(end) : Date.now()) - new Date(start)) / 1000);
@@ -33,7 +44,15 @@ export function size(bytes) {
 export function shortName(resource) {
   const [kind, name] = resource.split("/").slice(-2);
   if (kind === "operations") return "an operation";
-  const noun = { jobs: "job", nodes: "node", reservations: "reservation", disks: "disk", uploads: "upload", queuedResources: "queued resource" }[kind] ?? kind;
+  const noun =
+    {
+      jobs: "job",
+      nodes: "node",
+      reservations: "reservation",
+      disks: "disk",
+      uploads: "upload",
+      queuedResources: "queued resource",
+    }[kind] ?? kind;
   return resource.startsWith("projects/-/") || name === "-" ? `another project's ${noun}` : `${noun} ${name}`;
 }
 

@@ -2,7 +2,14 @@
 
 import { h, show } from "./dom.js";
 
-const PLACES = [["fleet", "Fleet"], ["queue", "Queue"], ["nodes", "Nodes"], ["usage", "Usage"], ["events", "Events"], ["accounts", "Accounts"]];
+const PLACES = [
+  ["fleet", "Fleet"],
+  ["queue", "Queue"],
+  ["nodes", "Nodes"],
+  ["usage", "Usage"],
+  ["events", "Events"],
+  ["accounts", "Accounts"],
+];
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("corral-theme") ?? "";
 
@@ -16,7 +23,15 @@ export function showBar(current, ...extras) {
   show(
     document.getElementById("top"),
     h("a.brand", { href: "./#/fleet" }, h("img", { src: "static/logo.svg", alt: "", width: 26, height: 26 }), "Corral"),
-    h("nav", PLACES.map(([name, label]) => link(`./#/${name}`, name, label)), link("docs", "docs", "API")),
-    h("div.row.push", extras, h("button", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, "Theme")),
+    h(
+      "nav",
+      PLACES.map(([name, label]) => link(`./#/${name}`, name, label)),
+      link("docs", "docs", "API"),
+    ),
+    h(
+      "div.row.push",
+      extras,
+      h("button", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, "Theme"),
+    ),
   );
 }

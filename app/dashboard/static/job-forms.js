@@ -3,15 +3,40 @@
 import { all, call, get, newRequestId, path } from "./api.js";
 import { h } from "./dom.js";
 import { commandOf, duration, projectOf } from "./format.js";
-import { ask, asNumber, asPairs, asText, asTime, checkField, linesField, numberField, onlyChanged, pairLines, poolField, projectField, textField, timeField } from "./forms.js";
+import {
+  ask,
+  asNumber,
+  asPairs,
+  asText,
+  asTime,
+  checkField,
+  linesField,
+  numberField,
+  onlyChanged,
+  pairLines,
+  poolField,
+  projectField,
+  textField,
+  timeField,
+} from "./forms.js";
 
 // What a copy takes from its original, beside the form's own fields.
-const COPIED = "upload prepare inputs outputs volumes image hosts node worker priority weight plugin requeue limitWarning maxRetries stopSignal gracePeriod umask env notify keep".split(" ");
+const COPIED =
+  "upload prepare inputs outputs volumes image hosts node worker priority weight plugin requeue limitWarning maxRetries stopSignal gracePeriod umask env notify keep".split(
+    " ",
+  );
 const RESOURCES = ["slots", "deviceMemory", "cpus", "memory", "model"];
 const PREEMPTIBLE = "Preemptible: may start sooner, and gives way when asked";
 
-const limitField = (job) => textField("Time limit", "timeLimit", job.timeLimit && writtenLimit(parseFloat(job.timeLimit)), "such as 90m; lets it start sooner");
-const writtenLimit = (seconds) => (seconds % 60 || seconds >= 86400 && seconds % 3600 ? `${seconds}s` : duration(seconds).replace(" ", ""));
+const limitField = (job) =>
+  textField(
+    "Time limit",
+    "timeLimit",
+    job.timeLimit && writtenLimit(parseFloat(job.timeLimit)),
+    "such as 90m; lets it start sooner",
+  );
+const writtenLimit = (seconds) =>
+  seconds % 60 || (seconds >= 86400 && seconds % 3600) ? `${seconds}s` : duration(seconds).replace(" ", "");
 
 const resourceFields = ({ slots = 1, deviceMemory, cpus, memory, model } = {}) => [
   numberField("Devices for each task", "slots", slots, { required: true }),
@@ -22,14 +47,23 @@ const resourceFields = ({ slots = 1, deviceMemory, cpus, memory, model } = {}) =
 ];
 
 function resourcesFrom(typed, earlier) {
-  return { filter: earlier?.filter, slots: +typed.slots, deviceMemory: asText(typed.deviceMemory), cpus: asNumber(typed.cpus), memory: asText(typed.memory), model: asText(typed.model) };
+  return {
+    filter: earlier?.filter,
+    slots: +typed.slots,
+    deviceMemory: asText(typed.deviceMemory),
+    cpus: asNumber(typed.cpus),
+    memory: asText(typed.memory),
+    model: asText(typed.model),
+  };
 }
 
 // As on the command line, a value is a number only if that leaves its spelling as it is.
 function gridFrom(typed) {
   const value = (text) => (text !== "" && Number.isFinite(+text) && String(+text) === text ? +text : text);
   const pairs = Object.entries(asPairs(typed, "Grid"));
-  return pairs.length ? Object.fromEntries(pairs.map(([name, values]) => [name, values.split(",").map((each) => value(each.trim()))])) : null;
+  return pairs.length
+    ? Object.fromEntries(pairs.map(([name, values]) => [name, values.split(",").map((each) => value(each.trim()))]))
+    : null;
 }
 
 // An array's inputs are shown with its results, and not with the job.
@@ -45,12 +79,18 @@ export async function submitJob(me, earlier = {}) {
   const requestId = newRequestId();
   const { array = {}, plugin } = earlier;
   const content = [
-    earlier.id && h("p.quiet", `A copy of job ${earlier.id}, with its files and settings. It has neither its secrets nor the environment and input of the shell that submitted it, and waits for no other job.`),
+    earlier.id &&
+      h(
+        "p.quiet",
+        `A copy of job ${earlier.id}, with its files and settings. It has neither its secrets nor the environment and input of the shell that submitted it, and waits for no other job.`,
+      ),
     linesField("Command", "command", commandOf(earlier), "python train.py", { rows: 3, required: !plugin }),
     textField("Name", "displayName", earlier.displayName, "optional"),
     textField("Folder", "workingDirectory", earlier.workingDirectory, "its own output folder"),
     resourceFields(earlier.resources),
-    !plugin && !earlier.node && numberField("Tasks that start together", "replicas", earlier.replicas ?? 1, { min: 1, required: true }),
+    !plugin &&
+      !earlier.node &&
+      numberField("Tasks that start together", "replicas", earlier.replicas ?? 1, { min: 1, required: true }),
     limitField(earlier),
     poolField(pools, earlier.pool),
     projectField(me, earlier.name && projectOf(earlier.name)),
@@ -73,7 +113,18 @@ export async function submitJob(me, earlier = {}) {
       replicas: asNumber(typed.replicas),
       timeLimit: asText(typed.timeLimit),
       pool: typed.pool,
-      array: grid || size || inputs ? { ...array, size, grid, inputs, parallelism: asNumber(typed.parallelism), minSuccesses: hasChanged("size") || hasChanged("grid") ? null : array.minSuccesses, minSuccessRatio: null } : null,
+      array:
+        grid || size || inputs
+          ? {
+              ...array,
+              size,
+              grid,
+              inputs,
+              parallelism: asNumber(typed.parallelism),
+              minSuccesses: hasChanged("size") || hasChanged("grid") ? null : array.minSuccesses,
+              minSuccessRatio: null,
+            }
+          : null,
       labels: hasChanged("labels") ? asPairs(typed.labels, "Labels") : earlier.labels,
       preemptible: Boolean(typed.preemptible),
       requestId,
@@ -92,7 +143,11 @@ export async function editJob(job) {
       numberField("Weight under fair share", "weight", job.weight, { step: "any" }),
       job.array && numberField("Elements at once", "parallelism", job.array.parallelism),
     ],
-    job.state === "QUEUED" && [resourceFields(job.resources), timeField("Not before", "startAfter", job.startAfter), textField("Reservation", "reservation", job.reservation)],
+    job.state === "QUEUED" && [
+      resourceFields(job.resources),
+      timeField("Not before", "startAfter", job.startAfter),
+      textField("Reservation", "reservation", job.reservation),
+    ],
     linesField("Labels", "labels", pairLines(job.labels), "team=vision"),
     !job.endTime && checkField(PREEMPTIBLE, "preemptible", job.preemptible),
     checkField("Keep it, whatever the retention", "keep", job.keep),

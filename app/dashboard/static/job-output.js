@@ -23,7 +23,8 @@ export function outputCard(job, { tasks, ids, blamed }, query, visit) {
 
   async function fill(box, signal) {
     if (query.find) return showMatches(box, job, choice, query.find, signal);
-    if (query.stream) return showPart(box, job, { ...choice, stream: query.stream }, +query.at || 0, Boolean(query.mark), signal);
+    if (query.stream)
+      return showPart(box, job, { ...choice, stream: query.stream }, +query.at || 0, Boolean(query.mark), signal);
     const error = hasFailed && !query.at && (await findError(job, { task, attempt: latest.attempt }, signal));
     const source = error && { attempt: error.attempt, task: error.task, stream: error.stream };
     const isOffScreen = error && (await sizeOf(job, source, signal)) - error.offset > FITS_ON_A_SCREEN;
@@ -38,15 +39,32 @@ export function outputCard(job, { tasks, ids, blamed }, query, visit) {
     visit.reading?.abort();
     Object.assign(visit, { task: query.task, reading: (box.reading = new AbortController()) });
     const signal = AbortSignal.any([visit.reading.signal, visit.left.signal]);
-    fill(box, signal).catch((error) => signal.aborted || box.prepend(h("p.problem", `${error.message} This is not all; reload the page to try again.`)));
+    fill(box, signal).catch(
+      (error) =>
+        signal.aborted ||
+        box.prepend(h("p.problem", `${error.message} This is not all; reload the page to try again.`)),
+    );
   };
 
-  const taskChoices = [...(isLarge ? [] : [["all", "All tasks"]]), ...[...new Set([choice.task, ...ids].filter(Boolean))].map((id) => [id, `Task ${id}`])];
-  const attempts = [...new Set(tasks.filter((each) => !job.array || each.id === task).map((each) => each.attempt))].sort((a, b) => b - a);
-  const controls = h("div.row.push",
+  const taskChoices = [
+    ...(isLarge ? [] : [["all", "All tasks"]]),
+    ...[...new Set([choice.task, ...ids].filter(Boolean))].map((id) => [id, `Task ${id}`]),
+  ];
+  const attempts = [
+    ...new Set(tasks.filter((each) => !job.array || each.id === task).map((each) => each.attempt)),
+  ].sort((a, b) => b - a);
+  const controls = h(
+    "div.row.push",
     queryBox("Search the output", "find", query.find),
     (job.replicas > 1 || job.array) && chooser("Task", "task", task, taskChoices, { ...NO_PLACE, attempt: null }),
-    attempts.length > 1 && chooser("Attempt", "attempt", query.attempt ?? "", [["", "Latest attempt"], ...attempts.map((each) => [`${each}`, `Attempt ${each}`])], NO_PLACE),
+    attempts.length > 1 &&
+      chooser(
+        "Attempt",
+        "attempt",
+        query.attempt ?? "",
+        [["", "Latest attempt"], ...attempts.map((each) => [`${each}`, `Attempt ${each}`])],
+        NO_PLACE,
+      ),
     button("Download", "the output", () => act(() => download(`/v1/${job.name}:signLogLink`, choice))),
   );
   return card("Output", controls, h("div.output", { "data-key": key, "data-unmanaged": true }));

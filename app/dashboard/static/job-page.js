@@ -3,14 +3,41 @@
 import { all, get, path } from "./api.js";
 import { readings } from "./charts.js";
 import { h } from "./dom.js";
-import { between, clock, commandOf, count, duration, percent, projectOf, sentence, shortNames, size, slotsOf, titleOf } from "./format.js";
+import {
+  between,
+  clock,
+  commandOf,
+  count,
+  duration,
+  percent,
+  projectOf,
+  sentence,
+  shortNames,
+  size,
+  slotsOf,
+  titleOf,
+} from "./format.js";
 import { pairLines } from "./forms.js";
 import { pageButtons } from "./job-actions.js";
 import { filesCard } from "./job-files.js";
 import { outputCard, showTask } from "./job-output.js";
 import { firstTaskOf, sweepCard } from "./job-sweep.js";
 import { waitingCallout } from "./job-waiting.js";
-import { account, card, facts, failures, heading, limitOf, link, meter, pill, showMore, state, table, withQuery } from "./parts.js";
+import {
+  account,
+  card,
+  facts,
+  failures,
+  heading,
+  limitOf,
+  link,
+  meter,
+  pill,
+  showMore,
+  state,
+  table,
+  withQuery,
+} from "./parts.js";
 import { owns } from "./rights.js";
 
 const MOST_TASKS = 5000;
@@ -27,11 +54,33 @@ export async function render({ me, parts, query, visit }) {
   ]);
   const title = titleOf(job);
   return [
-    heading([h("span.quiet", `Job ${job.id} `), title.length > 70 ? `${title.slice(0, 70)}…` : title], state(job.state), failures(job), job.idle && pill("warn", `Idle ${between(job.idle.since)}`), h("div.row.push", pageButtons(me, job))),
+    heading(
+      [h("span.quiet", `Job ${job.id} `), title.length > 70 ? `${title.slice(0, 70)}…` : title],
+      state(job.state),
+      failures(job),
+      job.idle && pill("warn", `Idle ${between(job.idle.since)}`),
+      h("div.row.push", pageButtons(me, job)),
+    ),
     waiting,
-    job.error && h("div.callout.bad", { "data-key": "error" }, h("strong", sentence(job.error.reason)), shortNames(job.error.message)),
-    job.warnings && h("div.callout.warn", { "data-key": "warnings" }, job.warnings.map((text) => h("p", text))),
-    h("section.card", { "data-key": "facts" }, factsOf(me, job), job.array ? arrayProgress(job) : job.progress != null && meter(job.progress, "thick")),
+    job.error &&
+      h(
+        "div.callout.bad",
+        { "data-key": "error" },
+        h("strong", sentence(job.error.reason)),
+        shortNames(job.error.message),
+      ),
+    job.warnings &&
+      h(
+        "div.callout.warn",
+        { "data-key": "warnings" },
+        job.warnings.map((text) => h("p", text)),
+      ),
+    h(
+      "section.card",
+      { "data-key": "facts" },
+      factsOf(me, job),
+      job.array ? arrayProgress(job) : job.progress != null && meter(job.progress, "thick"),
+    ),
     sweep,
     outputCard(job, found, query, visit),
     history,
@@ -42,7 +91,10 @@ export async function render({ me, parts, query, visit }) {
 const listTasks = (job, query) => all(`/v1/${job.name}/tasks`, "tasks", query, (found) => found.length >= MOST_TASKS);
 const lastAttemptOf = (tasks) => tasks.filter((task) => task.attempt === tasks.at(-1).attempt);
 // In a gang, the other tasks fail because the first has.
-const firstToFail = (tasks) => lastAttemptOf(tasks).filter((task) => task.state === "FAILED").sort((a, b) => new Date(a.endTime) - new Date(b.endTime))[0];
+const firstToFail = (tasks) =>
+  lastAttemptOf(tasks)
+    .filter((task) => task.state === "FAILED")
+    .sort((a, b) => new Date(a.endTime) - new Date(b.endTime))[0];
 
 async function tasksOfGang(job) {
   const tasks = await listTasks(job);
@@ -76,7 +128,10 @@ function factsOf(me, job) {
     ["Priority", job.priority],
     ["Submitted", clock(job.createTime)],
     ["Running time", job.startTime && between(job.startTime, job.endTime)],
-    ["Expected end", job.estimatedEndTime && `${clock(job.estimatedEndTime)}${job.estimateBasis === "HISTORY" ? " (a guess)" : ""}`],
+    [
+      "Expected end",
+      job.estimatedEndTime && `${clock(job.estimatedEndTime)}${job.estimateBasis === "HISTORY" ? " (a guess)" : ""}`,
+    ],
     ["Time limit", job.timeLimit && duration(parseFloat(job.timeLimit))],
     ["Attempt", job.attempt > 1 && job.attempt],
     ["Exit code", job.exitCode],
@@ -94,34 +149,64 @@ function factsOf(me, job) {
 
 function arrayProgress({ array, arrayStatus }) {
   const tones = { succeeded: "good", failed: "bad", running: "info", cancelled: "neutral" };
-  const part = ([name, tone]) => h("i", { class: tone, style: { width: `${(100 * arrayStatus[name]) / array.size}%` } });
-  const label = ([name, tone]) => arrayStatus[name] > 0 && h("span", { class: tone }, h("i.swatch"), `${count(arrayStatus[name])} ${name}`);
-  return [h("div.meter.thick", Object.entries(tones).map(part)), h("div.row.legend", Object.entries({ ...tones, queued: "neutral" }).map(label))];
+  const part = ([name, tone]) =>
+    h("i", { class: tone, style: { width: `${(100 * arrayStatus[name]) / array.size}%` } });
+  const label = ([name, tone]) =>
+    arrayStatus[name] > 0 && h("span", { class: tone }, h("i.swatch"), `${count(arrayStatus[name])} ${name}`);
+  return [
+    h("div.meter.thick", Object.entries(tones).map(part)),
+    h("div.row.legend", Object.entries({ ...tones, queued: "neutral" }).map(label)),
+  ];
 }
 
 async function charts(job, tasks) {
   const started = tasks.filter((task) => task.startTime).slice(0, MOST_CHARTED);
   const hosts = [...new Set(started.map((task) => task.host))];
-  const histories = await Promise.all(hosts.map((host) => get(path("v1", "hosts", host, "history"), { since: job.startTime }).catch(() => null)));
-  const pointsOf = (task, id) => (histories[hosts.indexOf(task.host)]?.devices[id] ?? []).filter((point) => point.time >= task.startTime && point.time <= (task.endTime ?? "9"));
-  const series = started.flatMap((task) => task.deviceIds.map((id) => [id.length > 22 ? `${id.slice(0, 12)}…` : id, pointsOf(task, id)]));
+  const histories = await Promise.all(
+    hosts.map((host) => get(path("v1", "hosts", host, "history"), { since: job.startTime }).catch(() => null)),
+  );
+  const pointsOf = (task, id) =>
+    (histories[hosts.indexOf(task.host)]?.devices[id] ?? []).filter(
+      (point) => point.time >= task.startTime && point.time <= (task.endTime ?? "9"),
+    );
+  const series = started.flatMap((task) =>
+    task.deviceIds.map((id) => [id.length > 22 ? `${id.slice(0, 12)}…` : id, pointsOf(task, id)]),
+  );
   return readings(series.slice(0, MOST_CHARTED), ["utilization", "memoryUsed"]);
 }
 
 function taskCard(job, tasks, query) {
-  const isLatest = (task) => job.array && !query.task ? true : task.attempt === tasks.at(-1).attempt;
+  const isLatest = (task) => (job.array && !query.task ? true : task.attempt === tasks.at(-1).attempt);
   const columns = [
-    ["Task", (task) => h("a.target", { href: withQuery(showTask(task.id, isLatest(task) ? null : task.attempt)), "aria-label": `Output of task ${task.id}` }, task.id)],
+    [
+      "Task",
+      (task) =>
+        h(
+          "a.target",
+          {
+            href: withQuery(showTask(task.id, isLatest(task) ? null : task.attempt)),
+            "aria-label": `Output of task ${task.id}`,
+          },
+          task.id,
+        ),
+    ],
     ["Attempt", (task) => task.attempt, "number"],
     ["State", (task) => [state(task.state), task.stopReason && h("span.quiet", ` ${sentence(task.stopReason)}`)]],
     ["Exit", (task) => task.exitCode, "number"],
-    ["Host", (task) => task.host && h("a", { href: `#/hosts/${task.host}`, title: task.deviceIds.join("\n") }, task.host)],
+    [
+      "Host",
+      (task) => task.host && h("a", { href: `#/hosts/${task.host}`, title: task.deviceIds.join("\n") }, task.host),
+    ],
     ["Time", (task) => task.startTime && between(task.startTime, task.endTime), "number"],
   ];
   const limit = limitOf(query.tasks, 25);
   const newestFirst = tasks.toSorted((a, b) => b.attempt - a.attempt);
-  return card("Tasks", null,
-    tasks.length ? table(columns, newestFirst.slice(0, limit), (task) => `${task.attempt} ${task.id}`) : h("p.quiet", job.array ? "Choose an element to see its tasks." : "None has started."),
+  return card(
+    "Tasks",
+    null,
+    tasks.length
+      ? table(columns, newestFirst.slice(0, limit), (task) => `${task.attempt} ${task.id}`)
+      : h("p.quiet", job.array ? "Choose an element to see its tasks." : "None has started."),
     tasks.length > limit && showMore("tasks", limit),
   );
 }

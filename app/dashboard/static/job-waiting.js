@@ -17,15 +17,34 @@ export async function waitingCallout(me, job) {
   // The largest of those ahead cause most of the wait.
   const work = (entry) => entry.slots * (parseFloat(entry.job?.timeLimit) || 86400);
   const ahead = entries.filter((entry) => entry.position < position).sort((a, b) => work(b) - work(a));
-  const describe = (entry) => h("span", link(entry.name, nameOfEntry(entry)), h("span.quiet", ` ${[entry.account, counted(entry.slots, "device")].filter(Boolean).join(", ")}`));
+  const describe = (entry) =>
+    h(
+      "span",
+      link(entry.name, nameOfEntry(entry)),
+      h("span.quiet", ` ${[entry.account, counted(entry.slots, "device")].filter(Boolean).join(", ")}`),
+    );
   const blocker = (name) => {
     const entry = entries.find((each) => each.name === name && !each.limited);
     return entry ? describe(entry) : link(name, shortName(name));
   };
-  const list = (title, items, show) => items.length > 0 && h("div.row", title, items.slice(0, MOST_NAMED).map(show), items.length > MOST_NAMED && "and more");
-  const advice = (each) => h("div.row", each.message, mayChange(me, job) && h("button", { onclick: () => update(job, each.update) }, "Do that"));
-  return h("div.callout.warn", { "data-key": "waiting" },
-    h("strong", start ? `${job.startTime ? "Its next element" : "It"} should start in ${until(start)}, at ${clock(start)}` : "Why it waits"),
+  const list = (title, items, show) =>
+    items.length > 0 &&
+    h("div.row", title, items.slice(0, MOST_NAMED).map(show), items.length > MOST_NAMED && "and more");
+  const advice = (each) =>
+    h(
+      "div.row",
+      each.message,
+      mayChange(me, job) && h("button", { onclick: () => update(job, each.update) }, "Do that"),
+    );
+  return h(
+    "div.callout.warn",
+    { "data-key": "waiting" },
+    h(
+      "strong",
+      start
+        ? `${job.startTime ? "Its next element" : "It"} should start in ${until(start)}, at ${clock(start)}`
+        : "Why it waits",
+    ),
     estimateBasis === "HISTORY" && h("div.quiet", "That is a guess, from how long similar jobs have run."),
     shortNames(message),
     list("In its way:", blockedBy, blocker),

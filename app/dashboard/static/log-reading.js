@@ -4,17 +4,24 @@ import { jsonLines, request } from "./api.js";
 
 const CONTEXT = 200;
 const BYTES_SEARCHED_FOR_ERRORS = 2 ** 24;
-const ERRORS = /Traceback \(most recent call last\)|\b(\w*Error|\w*Exception|error|ERROR|FATAL|fatal|panic):|Segmentation fault|not found$/gm;
+const ERRORS =
+  /Traceback \(most recent call last\)|\b(\w*Error|\w*Exception|error|ERROR|FATAL|fatal|panic):|Segmentation fault|not found$/gm;
 
 export const keyOf = ({ attempt, task, stream }) => `${attempt} ${task} ${stream}`;
 export const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
-const asText = (bytes) => new TextDecoder().decode(Uint8Array.from(bytes, (letter) => letter.charCodeAt(0)), { stream: true });
+const asText = (bytes) =>
+  new TextDecoder().decode(
+    Uint8Array.from(bytes, (letter) => letter.charCodeAt(0)),
+    { stream: true },
+  );
 // Drops the rest of a character whose first byte lies before the cut.
 export const fromWholeCharacter = (bytes) => bytes.replace(/^[\x80-\xbf]{1,3}/, "");
 
 // Yields places with their `bytes`, as binary strings, so that an index into one is an offset.
 export async function* chunks(job, body, signal) {
-  for await (const { data, end, ...place } of jsonLines(await request("POST", `/v1/${job.name}:streamLogs`, { body, signal }))) {
+  for await (const { data, end, ...place } of jsonLines(
+    await request("POST", `/v1/${job.name}:streamLogs`, { body, signal }),
+  )) {
     if (end) return;
     yield { ...place, bytes: atob(data) };
   }
@@ -47,10 +54,17 @@ export async function* search(job, body, pattern, signal) {
     let lineEnd = -1;
     for (const match of text.matchAll(pattern)) {
       if (match.index < lineEnd || match.index + match[0].length <= overlap.length) continue;
-      const before = text.slice(Math.max(0, match.index - CONTEXT), match.index).split(/[\r\n]/).at(-1);
+      const before = text
+        .slice(Math.max(0, match.index - CONTEXT), match.index)
+        .split(/[\r\n]/)
+        .at(-1);
       const after = text.slice(match.index, match.index + CONTEXT).split(/[\r\n]/)[0];
       lineEnd = match.index + after.length;
-      matches.push({ ...source, offset: offset - overlap.length + match.index, line: () => asText(fromWholeCharacter(before + after)) });
+      matches.push({
+        ...source,
+        offset: offset - overlap.length + match.index,
+        line: () => asText(fromWholeCharacter(before + after)),
+      });
     }
     overlaps.set(keyOf(source), text.slice(-4 * CONTEXT));
     yield { size: bytes.length, matches };

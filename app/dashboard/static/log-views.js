@@ -61,8 +61,12 @@ export async function showEnd(box, job, choice, signal) {
     }
     log.dataset.empty = hasEnded ? "It has written nothing." : "No output yet.";
     const named = [...places.values()].slice(0, MOST_SOURCES_NAMED);
-    show(note,
-      isCut && ["Only the end is shown. Read all of:", named.map((place) => h("a", { href: linkToPlace(place, 0) }, `${nameOf(job, place)} (${size(place.offset)})`))],
+    show(
+      note,
+      isCut && [
+        "Only the end is shown. Read all of:",
+        named.map((place) => h("a", { href: linkToPlace(place, 0) }, `${nameOf(job, place)} (${size(place.offset)})`)),
+      ],
       isCut && places.size > named.length && "or choose a task.",
       unpainted.length > 0 && h("strong", "More has come. Scroll to the end to follow it."),
     );
@@ -72,7 +76,12 @@ export async function showEnd(box, job, choice, signal) {
   signal.addEventListener("abort", () => clearInterval(painting));
   while (!hasEnded && !signal.aborted) {
     try {
-      for await (const chunk of chunks(job, { ...choice, follow: true, tail: PART, positions: [...places.values()] }, signal)) take(chunk);
+      for await (const chunk of chunks(
+        job,
+        { ...choice, follow: true, tail: PART, positions: [...places.values()] },
+        signal,
+      ))
+        take(chunk);
       hasEnded = true;
     } catch (error) {
       if (error.status >= 400 && error.status < 429) throw error;
@@ -98,17 +107,23 @@ export async function showPart(box, job, source, at, isMarked, signal) {
 
   // Parts overlap a little, so that a line that is cut in one is whole in the next.
   const step = PART - 1024;
-  const move = (label, to, isPossible) => (isPossible ? h("a", { href: linkToPlace(source, Math.max(0, to)) }, label) : h("span.quiet", label));
+  const move = (label, to, isPossible) =>
+    isPossible ? h("a", { href: linkToPlace(source, Math.max(0, to)) }, label) : h("span.quiet", label);
   const onchange = (event) => (location.hash = linkToPlace(source, +event.target.value));
   const hasEarlier = offset > 0 && offset === wanted;
-  const controls = h("div.row.moves",
+  const controls = h(
+    "div.row.moves",
     move("Start", 0, hasEarlier),
     move("Earlier", offset - step, hasEarlier),
     h("input", { type: "range", min: 0, max: total, value: offset, "aria-label": "Place in the log", onchange }),
     move("Later", offset + step, end < total),
     h("a", { href: linkToEnd() }, "End of both streams"),
   );
-  const note = h("p.quiet", `Bytes ${count(offset)} to ${count(end)} of ${count(total)} in ${nameOf(job, source)}.`, offset > wanted && " What came before was dropped, at the limit on a log's size.");
+  const note = h(
+    "p.quiet",
+    `Bytes ${count(offset)} to ${count(end)} of ${count(total)} in ${nameOf(job, source)}.`,
+    offset > wanted && " What came before was dropped, at the limit on a log's size.",
+  );
   box.replaceChildren(controls, note, log);
   if (!marked) return;
   marked.element.classList.add("marked");
@@ -116,10 +131,19 @@ export async function showPart(box, job, source, at, isMarked, signal) {
 }
 
 export async function showMatches(box, job, choice, text, signal) {
-  const [status, list] = [h("p.quiet", { role: "status" }, "Searching…"), h("div.log.matches", { "data-empty": "", tabindex: 0, role: "group", "aria-label": "Matches" })];
+  const [status, list] = [
+    h("p.quiet", { role: "status" }, "Searching…"),
+    h("div.log.matches", { "data-empty": "", tabindex: 0, role: "group", "aria-label": "Matches" }),
+  ];
   box.replaceChildren(status, list);
   const pattern = new RegExp(asBytes(text.slice(0, 200)).replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), "gi");
-  const row = (match) => h("a", { href: linkToPlace(match, match.offset, 1) }, h("span.label", `${nameOf(job, match)} `), withoutEscapes(match.line()));
+  const row = (match) =>
+    h(
+      "a",
+      { href: linkToPlace(match, match.offset, 1) },
+      h("span.label", `${nameOf(job, match)} `),
+      withoutEscapes(match.line()),
+    );
   let [read, found, toldAt] = [0, 0, 0];
   for await (const { size: more, matches } of search(job, choice, pattern, signal)) {
     read += more;

@@ -4,7 +4,16 @@ import { all, get, path } from "./api.js";
 import { h } from "./dom.js";
 import { between, lastPart, poolOf, projectOf, shortNames } from "./format.js";
 import { act, ask, button, checkField, confirm, field, linesField, options, projectField, textField } from "./forms.js";
-import { isPreemptible, nodeButtons, operate, operationsCard, ownersIn, scriptWarning, workersOf, working } from "./node-parts.js";
+import {
+  isPreemptible,
+  nodeButtons,
+  operate,
+  operationsCard,
+  ownersIn,
+  scriptWarning,
+  workersOf,
+  working,
+} from "./node-parts.js";
 import { account, card, empty, heading, link, pill, state, table } from "./parts.js";
 import { mayChange, maySubmit } from "./rights.js";
 
@@ -14,7 +23,9 @@ export async function render({ me, visit }) {
   const [nodes, queued, owners, { operations }] = await Promise.all([
     all(`${EVERYWHERE}/nodes`, "nodes"),
     all(`${EVERYWHERE}/queuedResources`, "queuedResources"),
-    Promise.all(["NODE", "QUEUED_RESOURCE"].map((kind) => ownersIn("-", "-", kind))).then((maps) => new Map(maps.flatMap((map) => [...map]))),
+    Promise.all(["NODE", "QUEUED_RESOURCE"].map((kind) => ownersIn("-", "-", kind))).then(
+      (maps) => new Map(maps.flatMap((map) => [...map])),
+    ),
     get(`${EVERYWHERE}/operations`, { orderBy: "metadata.createTime desc", pageSize: 15 }),
   ]);
   const workers = await readWorkers(nodes, (visit.workers ??= new Map()));
@@ -33,18 +44,42 @@ export async function render({ me, visit }) {
     ["Health", (node) => (busy.has(node.name) ? working() : shortNames(node.healthDescription ?? "")), "note"],
     ["Actions", (node) => nodeButtons(me, node, owners.get(node.name)), "actions"],
   ];
-  const remove = ({ name }) => confirm(`Delete ${lastPart(name)}?`, "Delete it", "Any nodes that it has are deleted too.", () => operate("DELETE", `/v2/${name}`, undefined, { force: true }));
+  const remove = ({ name }) =>
+    confirm(`Delete ${lastPart(name)}?`, "Delete it", "Any nodes that it has are deleted too.", () =>
+      operate("DELETE", `/v2/${name}`, undefined, { force: true }),
+    );
   const queuedColumns = [
     ["Name", ({ name }) => h("strong", lastPart(name))],
     ["State", (each) => [state(each.state.state), " ", shortNames(each.state.failedData?.error?.message ?? "")]],
     ["Type", (each) => each.tpu.nodeSpec.map((spec) => spec.node.acceleratorType).join(", ")],
     ...place,
-    ["Actions", (each) => mayChange(me, { name: each.name, account: owners.get(each.name) }) && button("Delete", `queued resource ${lastPart(each.name)}`, () => remove(each), "danger"), "actions"],
+    [
+      "Actions",
+      (each) =>
+        mayChange(me, { name: each.name, account: owners.get(each.name) }) &&
+        button("Delete", `queued resource ${lastPart(each.name)}`, () => remove(each), "danger"),
+      "actions",
+    ],
   ];
   return [
     heading("Nodes", maySubmit(me) && button("Create a node", null, () => act(() => create(me)), "primary push")),
-    h("section.card", { "data-key": "nodes" }, nodes.length ? table(nodeColumns, nodes, (node) => node.name) : empty("No nodes", "A node holds devices for you until you stop it. Create one here, with gcloud, or with ", h("code", "corral node create"))),
-    queued.length > 0 && card("Queued resources", null, table(queuedColumns, queued, (each) => each.name)),
+    h(
+      "section.card",
+      { "data-key": "nodes" },
+      nodes.length
+        ? table(nodeColumns, nodes, (node) => node.name)
+        : empty(
+            "No nodes",
+            "A node holds devices for you until you stop it. Create one here, with gcloud, or with ",
+            h("code", "corral node create"),
+          ),
+    ),
+    queued.length > 0 &&
+      card(
+        "Queued resources",
+        null,
+        table(queuedColumns, queued, (each) => each.name),
+      ),
     operationsCard(operations),
   ];
 }
@@ -53,16 +88,25 @@ export async function render({ me, visit }) {
 async function readWorkers(nodes, known) {
   const scripted = nodes.filter((node) => node.state === "READY" && node.metadata?.["startup-script"]);
   for (const name of known.keys()) if (!scripted.some((node) => node.name === name)) known.delete(name);
-  const hasEnded = (node) => known.get(node.name)?.length && known.get(node.name).every((worker) => !["pending", "running"].includes(worker["startup-script-status"]));
-  await Promise.all(scripted.filter((node) => !hasEnded(node)).map(async (node) => known.set(node.name, await workersOf(node))));
+  const hasEnded = (node) =>
+    known.get(node.name)?.length &&
+    known.get(node.name).every((worker) => !["pending", "running"].includes(worker["startup-script-status"]));
+  await Promise.all(
+    scripted.filter((node) => !hasEnded(node)).map(async (node) => known.set(node.name, await workersOf(node))),
+  );
   return known;
 }
 
 async function create(me) {
   const pools = (await all("/v1/pools", "pools")).map((pool) => lastPart(pool.name));
   const anyProject = Object.keys(me.projects)[0] ?? "default";
-  const typesIn = (pool) => all(path("v2", "projects", anyProject, "locations", pool, "acceleratorTypes"), "acceleratorTypes");
-  const groups = await Promise.all(pools.map(async (pool) => h("optgroup", { label: pool }, options((await typesIn(pool)).map(({ type }) => [`${pool} ${type}`, type])))));
+  const typesIn = (pool) =>
+    all(path("v2", "projects", anyProject, "locations", pool, "acceleratorTypes"), "acceleratorTypes");
+  const groups = await Promise.all(
+    pools.map(async (pool) =>
+      h("optgroup", { label: pool }, options((await typesIn(pool)).map(({ type }) => [`${pool} ${type}`, type]))),
+    ),
+  );
   const content = [
     textField("Name", "name", null, "dev", { required: true }),
     field("Type", h("select", { name: "type", required: true }, groups)),
@@ -75,8 +119,23 @@ async function create(me) {
   ask("Create a node", "Create", content, ({ name, type, runtimeVersion, project, script, preemptible, queued }) => {
     const [pool, acceleratorType] = type.split(" ");
     const location = path("v2", "projects", project, "locations", pool);
-    const node = { acceleratorType, runtimeVersion, metadata: script ? { "startup-script": script.replaceAll("\r\n", "\n") } : null };
-    if (queued) return operate("POST", `${location}/queuedResources`, { tpu: { nodeSpec: [{ nodeId: name, node }] }, spot: preemptible && {} }, { queuedResourceId: name });
-    return operate("POST", `${location}/nodes`, { ...node, schedulingConfig: preemptible && { preemptible: true } }, { nodeId: name });
+    const node = {
+      acceleratorType,
+      runtimeVersion,
+      metadata: script ? { "startup-script": script.replaceAll("\r\n", "\n") } : null,
+    };
+    if (queued)
+      return operate(
+        "POST",
+        `${location}/queuedResources`,
+        { tpu: { nodeSpec: [{ nodeId: name, node }] }, spot: preemptible && {} },
+        { queuedResourceId: name },
+      );
+    return operate(
+      "POST",
+      `${location}/nodes`,
+      { ...node, schedulingConfig: preemptible && { preemptible: true } },
+      { nodeId: name },
+    );
   });
 }

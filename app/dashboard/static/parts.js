@@ -12,35 +12,53 @@ const TONES = {
 };
 
 export const pill = (tone, text) => h("span.pill", { class: tone }, text);
-export const state = (name) => pill(Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(name)) ?? "neutral", sentence(name));
-export const failures = ({ arrayStatus }) => arrayStatus?.failed > 0 && pill("bad", `${arrayStatus.failed.toLocaleString()} failed`);
+export const state = (name) =>
+  pill(Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(name)) ?? "neutral", sentence(name));
+export const failures = ({ arrayStatus }) =>
+  arrayStatus?.failed > 0 && pill("bad", `${arrayStatus.failed.toLocaleString()} failed`);
 export const account = (name) => name && h("span.owned.clip", { style: colourOf(name) }, h("i.swatch"), name);
-export const tile = (label, value, tone) => h("div.card.tile", { class: tone }, h("strong", value), h("span.quiet", label));
+export const tile = (label, value, tone) =>
+  h("div.card.tile", { class: tone }, h("strong", value), h("span.quiet", label));
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p.quiet", advice));
 export const heading = (title, ...rest) => h("div.row", { "data-key": "heading" }, h("h1", title), rest);
-export const card = (title, extras, ...content) => h("section.card", { "data-key": title }, h("div.row", h("h2", title), extras), content);
-export const meter = (share, tone) => h("div.meter", { class: tone }, h("i", { style: { width: `${100 * Math.min(1, share)}%` } }));
+export const card = (title, extras, ...content) =>
+  h("section.card", { "data-key": title }, h("div.row", h("h2", title), extras), content);
+export const meter = (share, tone) =>
+  h("div.meter", { class: tone }, h("i", { style: { width: `${100 * Math.min(1, share)}%` } }));
 
 // A fact is a label, a value, and whether it needs the whole width. Those with no value are left out.
 export function facts(known) {
-  const fact = ([label, value, wide]) => value != null && value !== "" && value !== false && h("div", { class: wide && "wide" }, h("dt", label), h("dd", value));
+  const fact = ([label, value, wide]) =>
+    value != null &&
+    value !== "" &&
+    value !== false &&
+    h("div", { class: wide && "wide" }, h("dt", label), h("dd", value));
   return h("dl.facts", known.map(fact));
 }
 
 export function linkTo(resource) {
   const parts = resource.split("/");
   if (parts.includes("-")) return null;
-  const pages = { jobs: `jobs/${lastPart(resource)}`, nodes: `node/${parts[1]}/${parts[3]}/${parts[5]}`, queuedResources: "nodes", hosts: `hosts/${parts[1]}` };
+  const pages = {
+    jobs: `jobs/${lastPart(resource)}`,
+    nodes: `node/${parts[1]}/${parts[3]}/${parts[5]}`,
+    queuedResources: "nodes",
+    hosts: `hosts/${parts[1]}`,
+  };
   const kind = parts[0] === "hosts" ? "hosts" : parts.at(-2);
   return Object.hasOwn(pages, kind) ? `#/${pages[kind]}` : null;
 }
 
-export const link = (resource, text = shortName(resource)) => (linkTo(resource) ? h("a", { href: linkTo(resource) }, text) : h("span", text));
+export const link = (resource, text = shortName(resource)) =>
+  linkTo(resource) ? h("a", { href: linkTo(resource) }, text) : h("span", text);
 
 // A column is its heading, what to show of an item, a class, and what to put in the heading's place.
 export function table(columns, items, keyOf) {
-  const row = (item) => columns.map(([label, cell, kind]) => h("td", { class: kind, "data-label": label }, cell(item) ?? ""));
-  const head = columns.map(([label, , kind, control]) => h("th", { class: kind, scope: "col" }, control ?? (kind === "actions" ? h("span.unseen", label) : label)));
+  const row = (item) =>
+    columns.map(([label, cell, kind]) => h("td", { class: kind, "data-label": label }, cell(item) ?? ""));
+  const head = columns.map(([label, , kind, control]) =>
+    h("th", { class: kind, scope: "col" }, control ?? (kind === "actions" ? h("span.unseen", label) : label)),
+  );
   const rows = items.map((item) => h("tr", { "data-key": keyOf?.(item) }, row(item)));
   return h("div.scroll", { tabindex: 0 }, h("table", h("thead", h("tr", head)), h("tbody", rows)));
 }
@@ -48,12 +66,15 @@ export function table(columns, items, keyOf) {
 // The address holds every choice, so that any view can be linked to.
 export function withQuery(changes) {
   const [place, query] = location.hash.split("?");
-  const next = Object.entries({ ...Object.fromEntries(new URLSearchParams(query)), ...changes }).filter(([, value]) => value || value === 0);
+  const next = Object.entries({ ...Object.fromEntries(new URLSearchParams(query)), ...changes }).filter(
+    ([, value]) => value || value === 0,
+  );
   return (place || "#/") + (next.length ? `?${new URLSearchParams(next)}` : "");
 }
 
 export function tabs(key, current, choices) {
-  const tab = ([value, label]) => h("a", { href: withQuery({ [key]: value }), "aria-current": value === current && "page" }, label);
+  const tab = ([value, label]) =>
+    h("a", { href: withQuery({ [key]: value }), "aria-current": value === current && "page" }, label);
   return h("div.tabs", choices.map(tab));
 }
 
@@ -65,8 +86,18 @@ export function chooser(label, key, current, choices, others) {
 
 export function queryBox(label, key, current, type = "search") {
   const onchange = (event) => (location.hash = withQuery({ [key]: event.target.value }));
-  return h("input", { type, placeholder: type === "search" && label, "aria-label": label, "data-key": key, value: current ?? "", onchange });
+  return h("input", {
+    type,
+    placeholder: type === "search" && label,
+    "aria-label": label,
+    "data-key": key,
+    value: current ?? "",
+    onchange,
+  });
 }
 
-export const showMore = (key, limit, most = 1000) => (limit < most ? h("a", { href: withQuery({ [key]: Math.min(most, limit * 4) }) }, "Show more") : h("p.quiet", `These are the first ${most.toLocaleString()}.`));
+export const showMore = (key, limit, most = 1000) =>
+  limit < most
+    ? h("a", { href: withQuery({ [key]: Math.min(most, limit * 4) }) }, "Show more")
+    : h("p.quiet", `These are the first ${most.toLocaleString()}.`);
 export const limitOf = (typed, usual, most = 1000) => Math.min(most, Math.max(0, Math.floor(+typed)) || usual);

@@ -3,11 +3,39 @@
 import { all, get, path } from "./api.js";
 import { bookButton, bookingsCard } from "./bookings.js";
 import { h } from "./dom.js";
-import { between, clock, count, duration, lastPart, nameOfEntry, percent, shortNames, slotsOf, titleOf, until } from "./format.js";
+import {
+  between,
+  clock,
+  count,
+  duration,
+  lastPart,
+  nameOfEntry,
+  percent,
+  shortNames,
+  slotsOf,
+  titleOf,
+  until,
+} from "./format.js";
 import { act, button, refresh } from "./forms.js";
 import { buttonsForSeveral, isSelectable, rowButtons } from "./job-actions.js";
 import { submitJob } from "./job-forms.js";
-import { account, card, chooser, empty, failures, heading, limitOf, link, meter, pill, queryBox, showMore, state, table, tabs } from "./parts.js";
+import {
+  account,
+  card,
+  chooser,
+  empty,
+  failures,
+  heading,
+  limitOf,
+  link,
+  meter,
+  pill,
+  queryBox,
+  showMore,
+  state,
+  table,
+  tabs,
+} from "./parts.js";
 import { maySubmit } from "./rights.js";
 import { timeline } from "./timeline.js";
 
@@ -21,47 +49,105 @@ export async function render({ me, query, visit }) {
   const names = pools.map((pool) => lastPart(pool.name));
   const inView = pools.filter((pool) => !query.pool || lastPart(pool.name) === query.pool);
   const [active, ended, bookings, plan] = await Promise.all([
-    showsActive && (isNarrowed ? Promise.all([search(["RUNNING", "STOPPING"]), search(["QUEUED"], "queuePosition")]) : wholeQueue(query.pool, limit + 1)),
+    showsActive &&
+      (isNarrowed
+        ? Promise.all([search(["RUNNING", "STOPPING"]), search(["QUEUED"], "queuePosition")])
+        : wholeQueue(query.pool, limit + 1)),
     showsEnded && search(["SUCCEEDED", "FAILED", "CANCELLED"], "endTime desc"),
     showsActive && !isNarrowed && bookingsCard(me, query.pool),
     showsActive && !isNarrowed && planOf(query.pool ?? names[0]),
   ]);
   const entries = [...(active || []), ended || []].flatMap((some) => some.slice(0, limit));
   const selection = (visit.selection ??= new Set());
-  const selected = entries.filter(({ job }) => job && selection.has(job.id) && isSelectable(me, job)).map(({ job }) => job);
+  const selected = entries
+    .filter(({ job }) => job && selection.has(job.id) && isSelectable(me, job))
+    .map(({ job }) => job);
 
   // The totals count jobs, and the lists have nodes too, so a total is given only for a list that is cut short.
-  const total = (key) => !isNarrowed && key && h("span.quiet", `${count(limit)} shown, of ${count(inView.reduce((sum, pool) => sum + pool[key], 0))} jobs`);
+  const total = (key) =>
+    !isNarrowed &&
+    key &&
+    h("span.quiet", `${count(limit)} shown, of ${count(inView.reduce((sum, pool) => sum + pool[key], 0))} jobs`);
   const section = (title, some, own, totalKey, ...advice) =>
-    card(title, some.length > limit ? total(totalKey) : some.length > 0 && h("span.quiet", count(some.length)),
-      some.length ? h("div.jobs", table(columns(me, own, some.slice(0, limit), selection), some.slice(0, limit), (entry) => entry.job?.id)) : isNarrowed ? h("p.quiet", "No job matches.") : empty(...advice),
+    card(
+      title,
+      some.length > limit ? total(totalKey) : some.length > 0 && h("span.quiet", count(some.length)),
+      some.length
+        ? h(
+            "div.jobs",
+            table(columns(me, own, some.slice(0, limit), selection), some.slice(0, limit), (entry) => entry.job?.id),
+          )
+        : isNarrowed
+          ? h("p.quiet", "No job matches.")
+          : empty(...advice),
       some.length > limit && showMore("limit", limit),
     );
   const titles = new Map(entries.filter(({ job }) => job).map(({ job }) => [job.name, titleOf(job)]));
   return [
-    heading("Queue",
-      tabs("show", query.show ?? "", [["", "Active"], ["ended", "Ended"]]),
-      h("div.row.push",
+    heading(
+      "Queue",
+      tabs("show", query.show ?? "", [
+        ["", "Active"],
+        ["ended", "Ended"],
+      ]),
+      h(
+        "div.row.push",
         queryBox("Search jobs", "find", query.find),
-        chooser("Whose jobs", "who", query.who ?? "", [["", "Everyone"], ["me", "Mine"]]),
-        names.length > 1 && chooser("Pool", "pool", query.pool ?? "", [["", "All pools"], ...names.map((name) => [name])]),
+        chooser("Whose jobs", "who", query.who ?? "", [
+          ["", "Everyone"],
+          ["me", "Mine"],
+        ]),
+        names.length > 1 &&
+          chooser("Pool", "pool", query.pool ?? "", [["", "All pools"], ...names.map((name) => [name])]),
         me.admin && bookButton(),
         maySubmit(me) && button("Submit a job", null, () => act(() => submitJob(me)), "primary"),
       ),
     ),
-    plan?.spans?.length > 0 && card(`Devices in ${plan.pool}`, h("span.quiet.push", "Solid runs now. Dashed is planned, if all use their whole time limits."), timeline(plan.hosts, plan.spans, titles)),
-    active && section("Running", active[0], RUNNING, "runningJobs", "Nothing is running", "Jobs and nodes that hold devices show here."),
-    active && section("Waiting", active[1], WAITING, "queuedJobs", "Nothing is waiting", "A job that has to wait shows here, with the reason."),
-    ended && section("Ended", ended, ENDED, null, "No job has ended yet", "They are kept here, with their logs and files."),
+    plan?.spans?.length > 0 &&
+      card(
+        `Devices in ${plan.pool}`,
+        h("span.quiet.push", "Solid runs now. Dashed is planned, if all use their whole time limits."),
+        timeline(plan.hosts, plan.spans, titles),
+      ),
+    active &&
+      section(
+        "Running",
+        active[0],
+        RUNNING,
+        "runningJobs",
+        "Nothing is running",
+        "Jobs and nodes that hold devices show here.",
+      ),
+    active &&
+      section(
+        "Waiting",
+        active[1],
+        WAITING,
+        "queuedJobs",
+        "Nothing is waiting",
+        "A job that has to wait shows here, with the reason.",
+      ),
+    ended &&
+      section("Ended", ended, ENDED, null, "No job has ended yet", "They are kept here, with their logs and files."),
     bookings,
-    selected.length > 0 && h("div.card.row.selection", { "data-key": "selection" }, buttonsForSeveral(selected, (job) => selection.delete(job.id))),
+    selected.length > 0 &&
+      h(
+        "div.card.row.selection",
+        { "data-key": "selection" },
+        buttonsForSeveral(selected, (job) => selection.delete(job.id)),
+      ),
   ];
 }
 
 // What runs, and what waits in the scheduler's order, with nodes and other projects' work.
 async function wholeQueue(pool, limit) {
   const waiting = (entries) => entries.filter((entry) => entry.state === "QUEUED");
-  const entries = await all("/v1/queue", "entries", { pool, pageSize: Math.min(1000, 3 * limit) }, (found) => waiting(found).length >= limit);
+  const entries = await all(
+    "/v1/queue",
+    "entries",
+    { pool, pageSize: Math.min(1000, 3 * limit) },
+    (found) => waiting(found).length >= limit,
+  );
   return [entries.filter((entry) => entry.state === "RUNNING"), waiting(entries)];
 }
 
@@ -72,7 +158,11 @@ async function searchJobs(me, query, states, orderBy, limit) {
     // SQLite puts only ASCII letters in lower case.
     const spellings = new Set([word.toLowerCase(), word.replace(/[A-Z]/g, (letter) => letter.toLowerCase())]);
     const [, key, value] = word.match(/^([\w-]+)=(.+)$/) ?? [];
-    const tests = [...[...spellings].map((each) => `text:${quoted(each)}`), key && `labels.${key} = ${quoted(value)}`, /^waiting$/i.test(word) && "state = QUEUED"];
+    const tests = [
+      ...[...spellings].map((each) => `text:${quoted(each)}`),
+      key && `labels.${key} = ${quoted(value)}`,
+      /^waiting$/i.test(word) && "state = QUEUED",
+    ];
     return `(${tests.filter(Boolean).join(" OR ")})`;
   };
   const terms = [
@@ -88,7 +178,10 @@ async function searchJobs(me, query, states, orderBy, limit) {
 
 async function planOf(pool) {
   if (!pool) return null;
-  const [{ spans }, { hosts }] = await Promise.all([get(path("v1", "pools", pool, "timeline")), get("/v1/hosts", { filter: `pool = ${JSON.stringify(pool)}` })]);
+  const [{ spans }, { hosts }] = await Promise.all([
+    get(path("v1", "pools", pool, "timeline")),
+    get("/v1/hosts", { filter: `pool = ${JSON.stringify(pool)}` }),
+  ]);
   return { pool, spans, hosts };
 }
 
@@ -99,11 +192,30 @@ function columns(me, own, entries, selection) {
       for (const id of ids) selection[event.target.checked ? "add" : "delete"](id);
       refresh();
     }
-    return h("input", { type: "checkbox", "aria-label": label, checked: ids.every((id) => selection.has(id)), onchange });
+    return h("input", {
+      type: "checkbox",
+      "aria-label": label,
+      checked: ids.every((id) => selection.has(id)),
+      onchange,
+    });
   };
   return [
-    ["Select", ({ job }) => selectable.includes(job?.id) && box(`Select job ${job.id}`, [job.id]), "select", selectable.length ? box("Select all", selectable) : h("span.unseen", "Select")],
-    ["Job", (entry) => h("div.clip", { class: entry.limited && "quiet", title: nameOfEntry(entry) }, link(entry.name, nameOfEntry(entry))), "name"],
+    [
+      "Select",
+      ({ job }) => selectable.includes(job?.id) && box(`Select job ${job.id}`, [job.id]),
+      "select",
+      selectable.length ? box("Select all", selectable) : h("span.unseen", "Select"),
+    ],
+    [
+      "Job",
+      (entry) =>
+        h(
+          "div.clip",
+          { class: entry.limited && "quiet", title: nameOfEntry(entry) },
+          link(entry.name, nameOfEntry(entry)),
+        ),
+      "name",
+    ],
     ["Account", (entry) => account(entry.account), "who"],
     ["Pool", (entry) => entry.pool, "optional"],
     ["Devices", ({ job, slots }) => (job ? slotsOf(job) : slots), "number"],
@@ -114,7 +226,15 @@ function columns(me, own, entries, selection) {
 }
 
 const RUNNING = [
-  ["Time", ({ job }) => job?.startTime && [between(job.startTime), job.timeLimit && !job.array && h("span.quiet", ` of ${duration(parseFloat(job.timeLimit))}`)], "number"],
+  [
+    "Time",
+    ({ job }) =>
+      job?.startTime && [
+        between(job.startTime),
+        job.timeLimit && !job.array && h("span.quiet", ` of ${duration(parseFloat(job.timeLimit))}`),
+      ],
+    "number",
+  ],
   ["Progress", ({ job }) => job && progress(job), "note"],
 ];
 const WAITING = [
@@ -123,18 +243,38 @@ const WAITING = [
 ];
 const ENDED = [
   ["Ended", ({ job }) => clock(job.endTime), "number"],
-  ["Result", ({ job }) => [state(job.state), " ", failures(job), " ", job.startTime && `after ${between(job.startTime, job.endTime)}. `, shortNames(job.error?.message ?? "")], "note"],
+  [
+    "Result",
+    ({ job }) => [
+      state(job.state),
+      " ",
+      failures(job),
+      " ",
+      job.startTime && `after ${between(job.startTime, job.endTime)}. `,
+      shortNames(job.error?.message ?? ""),
+    ],
+    "note",
+  ],
 ];
 
 function start(waiting) {
   if (!waiting?.estimatedStartTime) return h("span.quiet", "unknown");
-  return h("span", { title: clock(waiting.estimatedStartTime) }, `in ${until(waiting.estimatedStartTime)}`, waiting.estimateBasis === "HISTORY" && " (a guess)");
+  return h(
+    "span",
+    { title: clock(waiting.estimatedStartTime) },
+    `in ${until(waiting.estimatedStartTime)}`,
+    waiting.estimateBasis === "HISTORY" && " (a guess)",
+  );
 }
 
 function progress(job) {
   const done = job.arrayStatus && job.arrayStatus.succeeded + job.arrayStatus.failed;
-  return h("div.row",
-    job.progress != null && [h("div", { style: { width: "90px" } }, meter(job.progress)), job.array ? `${count(done)} of ${count(job.array.size)}` : percent(job.progress)],
+  return h(
+    "div.row",
+    job.progress != null && [
+      h("div", { style: { width: "90px" } }, meter(job.progress)),
+      job.array ? `${count(done)} of ${count(job.array.size)}` : percent(job.progress),
+    ],
     failures(job),
     job.state === "STOPPING" && state(job.state),
     job.idle && pill("warn", `Idle ${between(job.idle.since)}`),

@@ -5,7 +5,8 @@ import { h } from "./dom.js";
 const WIDEST = 4096;
 const PALETTE = "#8b949e #ff7b72 #56d364 #e3b341 #79c0ff #d2a8ff #56d4dd #d6dde7".split(" ");
 // oxlint-disable no-control-regex -- A terminal's escape sequences are made of control characters.
-const PIECE = /([^\x00-\x08\x0a-\x1f\x7f]+)|\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()].|[^]/g;
+const PIECE =
+  /([^\x00-\x08\x0a-\x1f\x7f]+)|\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()].|[^]/g;
 const UNFINISHED_ESCAPE = /\x1b(\[[0-?]{0,40}|\][^\x07\x1b\n]{0,2000}\x1b?|[()])?$/;
 
 export const withoutEscapes = (text) => text.replace(PIECE, (_, plain) => plain ?? "");
@@ -21,7 +22,8 @@ export class Screen {
   // Draws what has changed. Returns whether older lines were dropped to stay within the bounds.
   paint(mostLines = Infinity, mostCharacters = Infinity) {
     let [kept, characters] = [0, 0];
-    while (kept < Math.min(mostLines, this.lines.length) && characters < mostCharacters) characters += this.lines.at(-++kept).length;
+    while (kept < Math.min(mostLines, this.lines.length) && characters < mostCharacters)
+      characters += this.lines.at(-++kept).length;
     const dropped = this.lines.splice(0, this.lines.length - kept);
     for (const line of dropped) line.element?.remove();
     for (const line of this.lines) if (line.hasChanged) line.paint(this.element);
@@ -111,7 +113,7 @@ export class Writer {
   }
 
   #print(text) {
-    for (let rest = text; rest; ) {
+    for (let rest = text; rest;) {
       if (this.#column >= WIDEST) this.#newLine();
       // A character of two code units stays whole.
       const room = WIDEST - this.#column;
@@ -147,7 +149,12 @@ function restyled(before, numbers) {
     else if (code === 4 || code === 24) style["text-decoration"] = code === 4 ? "underline" : "";
     else if (isColour && code % 10 === 9) delete style[property];
     else if (isColour) {
-      const colour = code % 10 < 8 ? PALETTE[code % 10] : numbers.shift() === 5 ? numbered(numbers.shift()) : `rgb(${numbers.splice(0, 3)})`;
+      const colour =
+        code % 10 < 8
+          ? PALETTE[code % 10]
+          : numbers.shift() === 5
+            ? numbered(numbers.shift())
+            : `rgb(${numbers.splice(0, 3)})`;
       // A background is dimmed, so that light text stays readable on it.
       style[property] = property === "color" ? colour : `color-mix(in srgb, ${colour} 40%, black)`;
     }
