@@ -14,6 +14,7 @@ REQUESTS: Json = {
     "updateNode": {"labels": {"team": "vision"}},
     "createQueuedResource": {"tpu": {"nodeSpec": [{"nodeId": "queued-dev", "node": _NODE}]}},
     "streamJobLogs": {"follow": True},
+    "searchJobLogs": {"texts": ["error"]},
     "signLink": {"path": "greeting.txt", "ttl": "2h"},
     "createReservation": {
         "slots": 1,

@@ -29,7 +29,7 @@ ROWS = {
         getTimeline createSignInLink signOut getDiskUsage getTasks listAllJobs listAllClusters
         listQueue listReservations getReservation""",
     "viewers": """listJobs getJob waitJob listTasks listElements listResults getJobLogs streamJobLogs
-        getNodeLogs listDisks getProject listNodes
+        searchJobLogs getNodeLogs listDisks getProject listNodes
         getNode getGuestAttributes listOperations getOperation waitOperation listQueuedResources getQueuedResource
         getMaintenanceInfo getComputeProject listOwners signLogLink listLocationReservations
         listLocations getLocation listAcceleratorTypes getAcceleratorType listRuntimeVersions getRuntimeVersion

@@ -1,6 +1,8 @@
 import base64
 import json
 
+from app.services.files.log_position import LogChunk
+from app.services.files.log_search import LogSearch
 from tests.harness.waiting import eventually
 
 
@@ -67,3 +69,41 @@ def test_limits_on_streams_and_waiting_jobs_name_themselves(make_server, gate):
 
     api.submit("true")
     assert "limits.waiting_jobs_per_account" in api.refused("RESOURCE_EXHAUSTED", "POST", api.jobs, {"command": "true"})
+
+
+def search(api, job, *texts, **choices):
+    return json.loads(api.post(f"/v1/{job['name']}:searchLogs", {"texts": texts, **choices}).splitlines()[-1])
+
+
+def test_a_search_finds_each_line_once_with_its_place(api):
+    job = api.wait(
+        api.submit(r"printf 'a.b Error error\naxb\n10%%\rÉ ERROR\377'; echo error$CORRAL_RANK >&2", replicas=2)
+    )
+    found = search(api, job, "error", task="1")
+    assert sorted((each["stream"], each["offset"], each["line"]) for each in found["matches"]) == [
+        ("stderr", 0, "error1"),
+        ("stdout", 4, "a.b Error error"),
+        ("stdout", 27, "É ERROR\ufffd"),
+    ]
+    assert (found["count"], found["bytesRead"], found["end"]) == (3, 40, True)
+    assert [each["task"] for each in search(api, job, "a.b", "É", stream="stdout")["matches"]] == ["0", "0", "1", "1"]
+    assert search(api, job, "a.b", tail=10)["count"] == 0
+    for texts in ([], [""], ["two\nlines"], ["x\n"], ["x" * 201]):
+        assert "texts" in api.refused("INVALID_ARGUMENT", "POST", f"/v1/{job['name']}:searchLogs", {"texts": texts})
+
+
+def test_of_many_matches_a_search_counts_all_and_gives_the_first_and_the_last(api):
+    found = search(api, api.wait(api.submit("seq 200000")), "7")
+    lines = [str(number) for number in range(1, 200_001) if "7" in str(number)]
+    assert found["count"] == len(lines)
+    assert [each["line"] for each in found["matches"]] == lines[:100] + lines[-100:]
+
+
+def test_a_search_finds_text_wherever_the_chunks_are_cut():
+    data = b"needle\n" + b"x" * 40_000 + b"needle" + b"x" * 40_000 + b"\nneedle needle"
+    for size in (1000, 97, 40_010, 23_625, 23_627, 2**16):
+        log_search = LogSearch(["needle"])
+        for offset in range(0, len(data), size):
+            log_search.feed(LogChunk(1, (1, "0", "stdout"), offset, data[offset : offset + size]))
+        log_search.finish()
+        assert [match.offset for match in log_search.matches] == [0, 40_007, 80_014], size

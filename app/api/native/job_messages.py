@@ -35,6 +35,7 @@ from app.scheduler.explain import WaitReason
 
 EstimateBasis = Literal["TIME_LIMITS", "HISTORY"]
 """With HISTORY it is a guess, which takes work with no time limit to last as its account's similar jobs did."""
+SearchText = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\r\n]*$")]
 
 
 class JobError(Message):
@@ -314,3 +315,15 @@ class StreamLogsRequest(Message):
     """Begin each stream this many bytes before its end."""
     positions: list[LogPosition] = Field(default_factory=list)
     """Where an earlier stream left off."""
+
+
+class SearchLogsRequest(Message):
+    """What to look for, and in which of a job's logs."""
+
+    texts: Annotated[list[SearchText], Field(min_length=1, max_length=10)]
+    """A line matches if it holds any of them, whatever the case of ASCII letters. They are no patterns."""
+    task: str | None = None
+    attempt: Attempt | None = None
+    stream: Stream | None = None
+    tail: Offset | None = None
+    """Search only this many bytes at the end of each stream."""

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import time
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, Literal
 
@@ -9,15 +10,17 @@ import pydantic_core
 from fastapi import Query, Response
 from fastapi.responses import PlainTextResponse
 
+from app.api.google.wire import Json
 from app.api.http.routing import Call, api_router
 from app.api.http.streams import MeteredStream
 from app.api.native.job_fields import Attempt, Offset
-from app.api.native.job_messages import StreamLogsRequest
+from app.api.native.job_messages import SearchLogsRequest, StreamLogsRequest
 from app.api.native.jobs import job_number
 from app.domain.names import ANY, NodeName
 from app.domain.tasks import Stream, TaskRole
 from app.services.accounts.access import Caller
 from app.services.files.log_position import LogChunk, Source
+from app.services.files.log_search import LogSearch, Match
 from app.services.files.logs import Log, LogRequest
 from app.services.files.service import FileAddress
 from app.services.registry import Services
@@ -32,6 +35,7 @@ OffsetParameter = Annotated[
 _NDJSON: dict[int | str, dict[str, Any]] = {200: {"content": {"text/x-ndjson": {"schema": {"type": "string"}}}}}
 _MOST_HELD_BYTES = 2**18
 _BYTES_PER_HELD_LINE = 200
+_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 @router.get("/jobs/{job}/logs", response_class=PlainTextResponse)
@@ -66,6 +70,15 @@ async def stream_job_logs(call: Call, project: str, job: str, body: StreamLogsRe
     )
     log = await call.services.logs.of_job(call.caller, project, job_number(job), request)
     return await _reply(log, _as_json_lines(log), "text/x-ndjson")
+
+
+@router.post("/jobs/{job}:searchLogs", response_class=Response, responses=_NDJSON)
+async def search_job_logs(call: Call, project: str, job: str, body: SearchLogsRequest) -> Response:
+    """Twice a second, a line of `{"bytesRead","count","matches","end"}` says how far the search has come. `matches`
+    has the first and the last hundred lines, each as `{"attempt","task","stream","offset","line"}`."""
+    request = LogRequest(task=body.task, attempt=body.attempt, stream=body.stream, tail=body.tail)
+    log = await call.services.logs.of_job(call.caller, project, job_number(job), request)
+    return await _reply(log, _as_search_reports(log, LogSearch(body.texts)), "text/x-ndjson")
 
 
 @router.get("/locations/{location}/nodes/{node}/logs", response_class=PlainTextResponse)
@@ -121,6 +134,34 @@ def _json_line(chunk: LogChunk) -> bytes:
     data = base64.b64encode(chunk.data).decode()
     line = {"attempt": attempt, "task": task, "stream": stream, "offset": chunk.offset, "data": data}
     return pydantic_core.to_json(line) + b"\n"
+
+
+async def _as_search_reports(log: Log, search: LogSearch) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(log.chunks):
+        # A refusal comes here, before the reply has begun.
+        await anext(log.chunks)
+        yield b""
+        reported_at = time.monotonic()
+        async for chunks in log.chunks:
+            for chunk in chunks:
+                search.feed(chunk)
+            if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+                yield _search_report(search, end=False)
+                reported_at = time.monotonic()
+    search.finish()
+    yield _search_report(search, end=True)
+
+
+def _search_report(search: LogSearch, end: bool) -> bytes:
+    matches = [_match_json(match) for match in search.matches]
+    report = {"bytesRead": search.bytes_read, "count": search.count, "matches": matches, "end": end}
+    return pydantic_core.to_json(report) + b"\n"
+
+
+def _match_json(match: Match) -> Json:
+    attempt, task, stream = match.source
+    line = match.line.decode(errors="replace")
+    return {"attempt": attempt, "task": task, "stream": stream, "offset": match.offset, "line": line}
 
 
 class _BoundedLabeller:
