@@ -10,14 +10,25 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from app.domain.settings import EngineSettings
 from tests.harness.server import CORRAL
 from tests.harness.terminal import Terminal
 from tests.harness.tools import tool
 
+PORTS_PER_WORKER = 20
+
 
 @pytest.fixture
-def server(make_server):
-    return make_server("h100-2").start()
+def server(make_server, worker_id):
+    """Its tasks get ports that no test on another of pytest's workers can get.
+
+    A port looks free until its task listens, which takes Jupyter seconds. If another server gave it to a shell
+    meanwhile, the link would lead to that shell, which resets a connection that lacks its key.
+    """
+    worker = 0 if worker_id == "master" else int(worker_id.removeprefix("gw"))
+    first_port = EngineSettings().last_port + 1 + worker * PORTS_PER_WORKER
+    last_port = first_port + PORTS_PER_WORKER - 1
+    return make_server("h100-2", config=f"[engine]\nfirst_port = {first_port}\nlast_port = {last_port}").start()
 
 
 def attach(server, job, token):
@@ -73,12 +84,11 @@ def test_jupyter_and_tensorboard_open_only_through_their_links(server, tmp_path)
     tunnelled = "http://" + board.screen.split()[0]
     board.screen = ""
     for link, route, expected in ((notebook, "api/contents", '"runs"'), (tunnelled, "data/environment", '"runs"')):
-        # These servers may close a connection after a refusal. A browser then tries a new one, and httpx does not.
-        no_reuse = httpx.Limits(max_keepalive_connections=0)
         with httpx.Client(
-            base_url=link.partition("?")[0], trust_env=False, follow_redirects=True, timeout=60, limits=no_reuse
+            base_url=link.partition("?")[0], trust_env=False, follow_redirects=True, timeout=60
         ) as browser:
-            assert browser.get(route).status_code == browser.get(route, params={"token": "0" * 64}).status_code == 403
+            assert browser.get(route).status_code == 403
+            assert browser.get(route, params={"token": "0" * 64}).status_code == 403
             assert browser.get(link).status_code == 200
             assert expected in browser.get(route).text
     jobs = {job["type"]: job for job in server.api.get(server.api.jobs)["jobs"]}
