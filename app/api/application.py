@@ -14,7 +14,7 @@ from app.api.batchai.wire import arm_error
 from app.api.determined import cluster, queue
 from app.api.determined.wire import PREFIX as DETERMINED_PREFIX
 from app.api.determined.wire import determined_error
-from app.api.document import finish_document
+from app.api.document import INTRODUCTION, finish_document
 from app.api.google.errors import handle_errors
 from app.api.http.cors import CorsMiddleware
 from app.api.http.dispatch import DispatchMiddleware
@@ -56,7 +56,7 @@ class Application(FastAPI):
         super().__init__(
             title="Corral",
             summary="Lease devices through the Cloud TPU API and queue jobs on them.",
-            description="Send `Authorization: Bearer TOKEN` with each request. `corral account token` makes a token.",
+            description=INTRODUCTION,
             version=__version__,
             docs_url=None,
             redoc_url=None,

@@ -6,6 +6,12 @@ from collections.abc import Iterator
 from app.api.examples import REQUESTS, VALUES
 from app.api.google.wire import Json
 
+INTRODUCTION = """\
+Send `Authorization: Bearer TOKEN` with each request. `corral account token` makes a token.
+
+The examples build on each other. Those that submit or create make job 1, the node `dev` and the account `ann`, \
+which the others name. An id of `latest` stands for one that an earlier reply gave: `/docs` fills it in."""
+
 _PUBLIC_TAGS = ("Health", "Downloads")
 _BOUND_NAMES = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _EXAMPLE_BY_TYPE: Json = {"string": "example", "integer": 1, "number": 1, "boolean": False}

@@ -76,6 +76,11 @@ def test_light_and_dark_and_the_reference(page):
     expect(page.locator(".curl-command")).to_contain_text("Authorization: Bearer")
     assert background() != light
 
+    page.locator(".operation-filter-input").fill("wait operation /v2/")
+    page.locator(".opblock-summary-control", has_text=":wait").click()
+    press(page, "Execute")
+    expect(page.locator(".live-responses-table")).to_contain_text('"done": true')
+
 
 def test_a_page_of_another_origin_follows_events(browser, make_server):
     other = make_server("cpu-1").start()
