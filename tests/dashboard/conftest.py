@@ -44,5 +44,24 @@ def sign_in(browser, server):
 
 
 @pytest.fixture
-def page(server, sign_in):
-    return sign_in(server.api)
+def role():
+    """`as_roles` replaces this."""
+    return "admin"
+
+
+@pytest.fixture
+def person(server, role):
+    """A client for whoever is at the page."""
+    server.api.project = "default"
+    return server.api if role == "admin" else server.api.new_account(role, role.upper())
+
+
+@pytest.fixture
+def owner(server, role, person):
+    """A client that submits the work which the person looks at."""
+    return server.api if role == "viewer" else person
+
+
+@pytest.fixture
+def page(person, sign_in):
+    return sign_in(person)

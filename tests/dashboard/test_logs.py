@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.dashboard.using import press, type_into
+from tests.dashboard.using import as_roles, press, type_into
 
 # Task 1 fails, with 2,000 warnings after its traceback. Every task has written a megabyte before that.
 FAILING_GANG = r"""
@@ -21,8 +21,9 @@ printf '\n\n\303'
 """
 
 
-def test_a_failed_job_opens_at_its_error_and_any_part_can_be_reached(server, page):
-    job = server.api.wait(server.api.submit(FAILING_GANG, replicas=2), "FAILED")
+@as_roles("viewer", "member", "admin")
+def test_a_failed_job_opens_at_its_error_and_any_part_can_be_reached(owner, page):
+    job = owner.wait(owner.submit(FAILING_GANG, replicas=2), "FAILED")
     page.goto(f"/#/jobs/{job['id']}")
     expect(page.locator(".marked")).to_have_text("Traceback (most recent call last):")
     expect(page.locator(".marked + div")).to_be_in_viewport()
@@ -44,25 +45,36 @@ def test_a_failed_job_opens_at_its_error_and_any_part_can_be_reached(server, pag
     with page.expect_download() as download:
         press(page, "Download the output")
     assert download.value.suggested_filename == f"job-{job['id']}-1.log"
-    assert download.value.path().read_text() == server.api.logs(job, task="1")
+    assert download.value.path().read_text() == owner.logs(job, task="1")
 
 
-def test_colours_bars_and_split_characters_look_as_in_a_terminal(server, page, gate):
-    job = server.api.submit(f"{BARS}{gate.wait}; printf '\\251\\n'")
+@as_roles("viewer", "admin")
+def test_colours_bars_and_split_characters_look_as_in_a_terminal(owner, page, gate):
+    job = owner.submit(f"{BARS}{gate.wait}; printf '\\251\\n'")
     page.goto(f"/#/jobs/{job['id']}")
     expect(page.locator(".log > div")).to_have_text(["red plain", "outer 3", "inner 3"])
     expect(page.locator(".log span")).to_have_css("color", "rgb(255, 123, 114)")
     gate.open()
     expect(page.locator(".log > div").last).to_have_text("é")
-    page.goto(f"/#/jobs/{server.api.wait(server.api.submit('true'))['id']}")
+    page.goto(f"/#/jobs/{owner.wait(owner.submit('true'))['id']}")
     expect(page.get_by_role("log")).to_have_attribute("data-empty", "It has written nothing.")
 
 
-def test_a_flood_is_cut_and_says_so(server, page, gate):
-    job = server.api.submit(f"echo first; {gate.wait}; seq 2000000")
+def test_a_flood_is_cut_and_says_so(owner, page, gate):
+    job = owner.submit(f"echo first; {gate.wait}; seq 2000000")
     page.goto(f"/#/jobs/{job['id']}")
     expect(page.get_by_role("log")).to_have_text("first")
     gate.open()
     expect(page.locator(".log > div").last).to_have_text("2000000")
     assert page.locator(".log > div").count() <= 2000
     expect(page.locator(".output")).to_contain_text("Only the end is shown")
+
+
+@as_roles("viewer", "member", "admin")
+def test_a_search_covers_every_task_of_a_large_array(owner, page):
+    job = owner.wait(owner.submit("echo result $((CORRAL_ARRAY_INDEX * 2))", 0, array={"size": 70}))
+    page.goto(f"/#/jobs/{job['id']}?stream=stdout")
+    expect(page.get_by_role("log")).to_have_text("result 0")
+    type_into(page, "Search the output", "result 138")
+    page.get_by_role("link", name="task 69's stdout result 138").click()
+    expect(page.locator(".marked")).to_have_text("result 138")

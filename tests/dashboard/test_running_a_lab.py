@@ -4,12 +4,13 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.dashboard.using import MARKUP, fill_in, press, type_into
+from tests.dashboard.using import MARKUP, as_roles, fill_in, press, type_into
 from tests.harness.api import Api
 from tests.harness.waiting import eventually
 
 
-def test_a_nodes_life(server, page):
+@as_roles("member", "admin")
+def test_a_nodes_life(server, role, page):
     page.goto("/#/nodes")
     press(page, "Create a node")
     page.get_by_label("Type").select_option("tpus v4-8")
@@ -23,7 +24,7 @@ def test_a_nodes_life(server, page):
     press(page, "Create")
     expect(page.locator("[data-key='Queued resources']")).to_contain_text("Waiting for resources")
     server.api.act(blocker, "cancel")
-    expect(page.locator("[data-key=nodes]")).to_contain_text(re.compile("Ready Startup script failed.*admin"))
+    expect(page.locator("[data-key=nodes]")).to_contain_text(re.compile(f"Ready Startup script failed.*{role}"))
     page.get_by_role("link", name="dev").click()
     expect(page.get_by_role("log")).to_have_text("oh 2")
     expect(page.locator("[data-key=Workers]")).to_contain_text("Failed with code 3")
@@ -58,9 +59,8 @@ def test_hosts_pools_and_bookings(server, page):
     expect(page.locator("tbody tr")).to_have_text([re.compile("Pool paused.*tpus.*admin")])
 
 
-def test_accounts_tokens_and_usage(server, page):
+def test_accounts_and_their_tokens(server, page):
     api = server.api
-    api.wait(api.submit("echo hello"))
     page.get_by_role("link", name="Accounts").click()
     fill_in(page, "Add an account", {"Name": "bo", "Member of": "a, b", "Most devices": 2}, "Save")
     fill_in(page, "Edit bo", {"Member of": "a", "Viewer of": "c", "Most devices": ""}, "Save")
@@ -78,8 +78,34 @@ def test_accounts_tokens_and_usage(server, page):
     press(page, "Revoke the token")
     eventually(lambda: bo.send("GET", "/v1/me").status_code == 401)
 
+
+@as_roles("viewer", "member")
+def test_a_person_manages_their_own_tokens(server, person, page):
+    page.get_by_role("link", name="Accounts").click()
+    expect(page.locator("h1")).to_have_text("Your account")
+    fill_in(page, "Create a token", {"Description": MARKUP, "Valid for": "1d"}, "Create")
+    laptop = Api(server.url, page.locator(".secret").inner_text())
+    assert laptop.get("/v1/me")["name"] == f"accounts/{person.account}"
+    press(page, "Done")
+    page.get_by_role("row", name=MARKUP).get_by_role("button", name="Revoke").click()
+    press(page, "Revoke the token")
+    eventually(lambda: laptop.send("GET", "/v1/me").status_code == 401)
+
+
+@as_roles("member", "viewer", "admin")
+def test_events_and_usage(server, owner, role, page):
+    job = owner.wait(owner.submit("echo hello"))
+    server.api.post(
+        "/v1/projects/other/jobs", {"command": "true", "pool": "tpus", "startAfter": "2099-01-01T00:00:00Z"}
+    )
+    page.get_by_role("link", name="Events").click()
+    type_into(page, "Type, such as", "job queued")
+    expect(page.locator("tbody tr")).to_have_count(2 if role == "admin" else 1)
+    page.get_by_role("link", name="job 1").click()
+    expect(page.locator("h1")).to_contain_text("echo hello")
+
     page.goto("/#/usage?by=pool")
-    expect(page.locator("[data-key='Disk use']")).to_contain_text("admin")
+    expect(page.locator("[data-key='Disk use']")).to_contain_text(job["account"])
     with page.expect_download() as download:
         press(page, "Download CSV")
     header, row = download.value.path().read_text().splitlines()

@@ -1,6 +1,13 @@
 """What a person does on a page."""
 
+import pytest
+
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+def as_roles(usual, *others):
+    """Runs a test as each of these. All but the first run only with --all, which keeps the usual run short."""
+    return pytest.mark.parametrize("role", [usual, *(pytest.param(role, marks=pytest.mark.heavy) for role in others)])
 
 
 def press(page, *names):
