@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from app.runtime.supervisor import stopping, tracking
 from app.runtime.supervisor.confinement import Confinement
@@ -12,6 +12,11 @@ from app.runtime.supervisor.scratch import Leftovers
 from app.runtime.supervisor.spawning import Startup
 from app.runtime.supervisor.stderr_diagnosis import StderrDiagnosis
 from app.runtime.supervisor.tracking import Tree
+
+KILLED_EXIT_CODE = 128 + signal.SIGKILL
+
+Guard = Callable[..., None]
+"""`guard(step, task, *arguments)` calls `step(task, *arguments)`, so that an error in it ends only that task."""
 
 
 class Task:
@@ -63,3 +68,8 @@ class Task:
 def processes_of(tasks: Collection[Task]) -> dict[Task, set[int]]:
     members = tracking.members({task.tree: task.pid for task in tasks if task.tree})
     return {task: members[task.tree] if task.tree else set() for task in tasks}
+
+
+def timestamp() -> int:
+    """As `app.support.clock.now`, whose imports would slow the supervisor's start."""
+    return time.time_ns() // 1000
