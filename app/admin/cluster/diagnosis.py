@@ -1,8 +1,9 @@
-"""Finds what is wrong with a cluster and its certificates, for `corral doctor`. Each problem is one sentence."""
+"""Finds what is wrong with a machine, a cluster and its certificates, for `corral doctor`. A problem is a sentence."""
 
 import asyncio
 import contextlib
 import ipaddress
+import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -29,7 +30,7 @@ _INIT_AGAIN = "run `corral cluster init` again"
 
 
 def local_problems(folder: DataFolder, settings: Settings, nomad_config_dir: Path) -> Iterator[str]:
-    """Those that this machine's files show. Files that this user cannot read are passed over."""
+    """Those that this machine shows. Files that this user cannot read are passed over."""
     config = ConfigFolder(nomad_config_dir)
     with contextlib.suppress(OSError):
         if config.own_file.read_bytes() and not config.has_own_server:
@@ -44,6 +45,21 @@ def local_problems(folder: DataFolder, settings: Settings, nomad_config_dir: Pat
             if end < datetime.now(UTC) + _NOTICE:
                 verb = "ended" if end < datetime.now(UTC) else "ends"
                 yield f"The certificate of {title}, {file}, {verb} on {end:%Y-%m-%d}. To renew it, {remedy}."
+    yield from _without_terminals()
+
+
+def _without_terminals() -> Iterator[str]:
+    try:
+        ends = os.openpty()
+    except OSError as error:
+        yield (
+            f"This machine cannot open a pseudo-terminal ({error.strerror}), "
+            "so `corral shell` and `corral ssh` get no terminal in jobs that run here. "
+            "Check that devpts is mounted on /dev/pts, and that kernel.pty.max has not been reached."
+        )
+    else:
+        for end in ends:
+            os.close(end)
 
 
 def _certificates(folder: DataFolder, settings: Settings, config: ConfigFolder) -> dict[Path, tuple[str, str]]:
