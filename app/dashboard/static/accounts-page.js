@@ -1,6 +1,6 @@
 // Accounts, their roles, quotas and tokens, and projects' quotas. Someone who is no admin sees their own.
 
-import { all, call, path } from "./api.js";
+import { listAll, call, path } from "./api.js";
 import { h } from "./dom.js";
 import { clock, lastPart } from "./format.js";
 import {
@@ -21,9 +21,9 @@ export async function render({ me, query }) {
   const chosen = (me.admin && query.tokens) || lastPart(me.name);
   const route = path("v1", "accounts", chosen, "tokens");
   const [accounts, projects, tokens] = await Promise.all([
-    me.admin ? all("/v1/accounts", "accounts") : [me],
-    all("/v1/projects", "projects"),
-    all(route, "tokens"),
+    me.admin ? listAll("/v1/accounts", "accounts") : [me],
+    listAll("/v1/projects", "projects"),
+    listAll(route, "tokens"),
   ]);
   const remove = ({ name }) =>
     confirm(

@@ -1,12 +1,12 @@
 // Devices that are booked for a time.
 
-import { all, call } from "./api.js";
+import { listAll, call } from "./api.js";
 import { clock, lastPart } from "./format.js";
 import { act, ask, asText, asTime, button, confirm, numberField, poolField, textField, timeField } from "./forms.js";
 import { account, card, state, table } from "./parts.js";
 
 export async function bookingsCard(me, pool) {
-  const bookings = (await all("/v1/reservations", "reservations")).filter(
+  const bookings = (await listAll("/v1/reservations", "reservations")).filter(
     (each) => each.state !== "EXPIRED" && (!pool || each.pool === pool),
   );
   const remove = (booking) =>
@@ -45,7 +45,7 @@ export const bookButton = () => button("Book devices", null, () => act(book));
 async function book() {
   const content = [
     textField("Name", "name", null, "deadline", { required: true }),
-    poolField(await all("/v1/pools", "pools")),
+    poolField(await listAll("/v1/pools", "pools")),
     numberField("Devices", "slots", 1, { min: 1, required: true }),
     textField("Device model", "model", null, "any"),
     timeField("From", "startTime"),

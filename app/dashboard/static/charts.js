@@ -1,7 +1,8 @@
 // Charts of readings, of use and of results.
 
+import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
-import { clock, colourOf, number, size } from "./format.js";
+import { clock, number, size } from "./format.js";
 import { account, card } from "./parts.js";
 
 const frame = (top, bottom, plot, first, last) =>

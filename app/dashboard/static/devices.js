@@ -1,8 +1,9 @@
 // A host's devices as tiles, and what an admin can do with a host.
 
 import { call } from "./api.js";
+import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
-import { between, clock, colourOf, lastPart, shortName } from "./format.js";
+import { elapsed, clock, lastPart, shortName } from "./format.js";
 import { act, ask, asText, asTime, button, checkField, textField, timeField } from "./forms.js";
 import { linkTo, meter, pill, state } from "./parts.js";
 
@@ -56,8 +57,8 @@ function condition(device, host, titles) {
       device.shares.map((share) => `${share.heldBy ?? titleOf(share.allocatedTo)} ${share.deviceMemory}`).join(", "),
     ];
   if (device.idleSince)
-    return ["warn", holder, [`Idle ${between(device.idleSince)}`, device.heldBy].filter(Boolean).join(" · ")];
-  if (holder) return ["owned", holder, device.heldBy ? `${device.heldBy} · ${between(device.heldSince)}` : ""];
+    return ["warn", holder, [`Idle ${elapsed(device.idleSince)}`, device.heldBy].filter(Boolean).join(" · ")];
+  if (holder) return ["owned", holder, device.heldBy ? `${device.heldBy} · ${elapsed(device.heldSince)}` : ""];
   if (device.reservedFor) return ["free", "Reserved", `for ${shortName(device.reservedFor)}`];
   return [
     "free",

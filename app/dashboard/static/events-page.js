@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { sentence, shortNames } from "./format.js";
+import { sentenceCase, shortNames } from "./format.js";
 import { empty, heading, link, queryBox, table, withQuery } from "./parts.js";
 
 export async function render({ query }) {
@@ -24,14 +24,14 @@ export async function render({ query }) {
         new Date(event.time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" }),
       "time",
     ],
-    ["Event", (event) => h("strong", sentence(event.type))],
+    ["Event", (event) => h("strong", sentenceCase(event.type))],
     [
       "About",
       ({ resource }) =>
         link(resource, resource.startsWith("projects/") && resource.split("/").length > 2 ? undefined : resource),
     ],
     ["By", (event) => event.actor, "value"],
-    ["Why", (event) => [event.reason && `${sentence(event.reason)}. `, shortNames(event.message)], "note"],
+    ["Why", (event) => [event.reason && `${sentenceCase(event.reason)}. `, shortNames(event.message)], "note"],
   ];
   return [
     heading(

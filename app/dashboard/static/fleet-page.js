@@ -1,6 +1,6 @@
 // Every device at a glance.
 
-import { all, call, get } from "./api.js";
+import { listAll, call, get } from "./api.js";
 import { devicesOf, deviceTiles, hostButton, hostState, isHeld } from "./devices.js";
 import { h } from "./dom.js";
 import { count, counted, lastPart, titleOf } from "./format.js";
@@ -11,8 +11,8 @@ const MOST_IN_DETAIL = 256;
 
 export async function render({ me, query }) {
   const [hosts, pools, running] = await Promise.all([
-    all("/v1/hosts", "hosts"),
-    all("/v1/pools", "pools"),
+    listAll("/v1/hosts", "hosts"),
+    listAll("/v1/pools", "pools"),
     get("/v1/projects/-/jobs", { filter: "state = RUNNING", pageSize: MOST_IN_DETAIL }),
   ]);
   const titles = new Map(running.jobs.map((job) => [job.name, titleOf(job)]));

@@ -77,10 +77,6 @@ export function projectField(me, current) {
 export const asText = (typed) => typed?.trim() || null;
 export const asNumber = (typed) => (asText(typed) == null ? null : +typed);
 export const asTime = (typed) => (typed ? new Date(typed).toISOString() : null);
-export const pairLines = (object = {}) =>
-  Object.entries(object)
-    .map(([key, value]) => `${key}=${value}`)
-    .join("\n");
 
 export function asPairs(typed, label) {
   const pair = (line) => {

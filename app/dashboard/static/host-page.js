@@ -4,7 +4,7 @@ import { call, get, path } from "./api.js";
 import { readings } from "./charts.js";
 import { devicesOf, hostButton, hostState } from "./devices.js";
 import { h } from "./dom.js";
-import { between, lastPart } from "./format.js";
+import { elapsed, lastPart } from "./format.js";
 import { button, confirm } from "./forms.js";
 import { account, card, chooser, facts, heading, link, pill, state, table } from "./parts.js";
 
@@ -72,7 +72,7 @@ function deviceColumns(me, host, devices) {
       link(held.allocatedTo),
       account(held.heldBy),
       held.deviceMemory,
-      held.heldSince && h("span.quiet", `for ${between(held.heldSince)}`),
+      held.heldSince && h("span.quiet", `for ${elapsed(held.heldSince)}`),
     );
   const outsider = ({ user, command, pid }) =>
     h("div", pill("outside", "Outside use"), ` ${[user, command, pid].filter(Boolean).join(" · ")}`);

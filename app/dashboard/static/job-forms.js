@@ -1,8 +1,8 @@
 // The forms that submit and change a job.
 
-import { all, call, get, newRequestId, path } from "./api.js";
+import { listAll, call, get, newRequestId, path } from "./api.js";
 import { h } from "./dom.js";
-import { commandOf, duration, projectOf } from "./format.js";
+import { commandOf, duration, pairLines, projectOf } from "./format.js";
 import {
   ask,
   asNumber,
@@ -13,7 +13,6 @@ import {
   linesField,
   numberField,
   onlyChanged,
-  pairLines,
   poolField,
   projectField,
   textField,
@@ -71,11 +70,11 @@ async function inputsOf(job) {
   if (!job.array || job.array.grid) return null;
   const route = `/v1/${job.name}/results`;
   const hasInputs = "input" in (await get(route, { pageSize: 1 })).results[0].parameters;
-  return hasInputs ? (await all(route, "results")).map((result) => result.parameters.input) : null;
+  return hasInputs ? (await listAll(route, "results")).map((result) => result.parameters.input) : null;
 }
 
 export async function submitJob(me, earlier = {}) {
-  const [pools, inputs] = await Promise.all([all("/v1/pools", "pools"), inputsOf(earlier)]);
+  const [pools, inputs] = await Promise.all([listAll("/v1/pools", "pools"), inputsOf(earlier)]);
   const requestId = newRequestId();
   const { array = {}, plugin } = earlier;
   const content = [
@@ -134,7 +133,7 @@ export async function submitJob(me, earlier = {}) {
 }
 
 export async function editJob(job) {
-  const pools = await all("/v1/pools", "pools");
+  const pools = await listAll("/v1/pools", "pools");
   const content = [
     !job.endTime && [
       numberField("Priority", "priority", job.priority, { min: -1000, max: 1000, required: true }),

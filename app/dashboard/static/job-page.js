@@ -1,23 +1,23 @@
 // One job: its state, output, devices, tasks and files.
 
-import { all, get, path } from "./api.js";
+import { listAll, get, path } from "./api.js";
 import { readings } from "./charts.js";
 import { h } from "./dom.js";
 import {
-  between,
+  elapsed,
   clock,
   commandOf,
   count,
   duration,
+  pairLines,
   percent,
   projectOf,
-  sentence,
+  sentenceCase,
   shortNames,
   size,
   slotsOf,
   titleOf,
 } from "./format.js";
-import { pairLines } from "./forms.js";
 import { pageButtons } from "./job-actions.js";
 import { filesCard } from "./job-files.js";
 import { outputCard, showTask } from "./job-output.js";
@@ -58,7 +58,7 @@ export async function render({ me, parts, query, visit }) {
       [h("span.quiet", `Job ${job.id} `), title.length > 70 ? `${title.slice(0, 70)}…` : title],
       state(job.state),
       failures(job),
-      job.idle && pill("warn", `Idle ${between(job.idle.since)}`),
+      job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`),
       h("div.row.push", pageButtons(me, job)),
     ),
     waiting,
@@ -66,7 +66,7 @@ export async function render({ me, parts, query, visit }) {
       h(
         "div.callout.bad",
         { "data-key": "error" },
-        h("strong", sentence(job.error.reason)),
+        h("strong", sentenceCase(job.error.reason)),
         shortNames(job.error.message),
       ),
     job.warnings &&
@@ -88,7 +88,8 @@ export async function render({ me, parts, query, visit }) {
   ];
 }
 
-const listTasks = (job, query) => all(`/v1/${job.name}/tasks`, "tasks", query, (found) => found.length >= MOST_TASKS);
+const listTasks = (job, query) =>
+  listAll(`/v1/${job.name}/tasks`, "tasks", query, (found) => found.length >= MOST_TASKS);
 const lastAttemptOf = (tasks) => tasks.filter((task) => task.attempt === tasks.at(-1).attempt);
 // In a gang, the other tasks fail because the first has.
 const firstToFail = (tasks) =>
@@ -127,7 +128,7 @@ function factsOf(me, job) {
     ["Devices", [slotsOf(job), job.replicas > 1 && !job.array && ` in ${job.replicas} tasks`]],
     ["Priority", job.priority],
     ["Submitted", clock(job.createTime)],
-    ["Running time", job.startTime && between(job.startTime, job.endTime)],
+    ["Running time", job.startTime && elapsed(job.startTime, job.endTime)],
     [
       "Expected end",
       job.estimatedEndTime && `${clock(job.estimatedEndTime)}${job.estimateBasis === "HISTORY" ? " (a guess)" : ""}`,
@@ -191,13 +192,13 @@ function taskCard(job, tasks, query) {
         ),
     ],
     ["Attempt", (task) => task.attempt, "number"],
-    ["State", (task) => [state(task.state), task.stopReason && h("span.quiet", ` ${sentence(task.stopReason)}`)]],
+    ["State", (task) => [state(task.state), task.stopReason && h("span.quiet", ` ${sentenceCase(task.stopReason)}`)]],
     ["Exit", (task) => task.exitCode, "number"],
     [
       "Host",
       (task) => task.host && h("a", { href: `#/hosts/${task.host}`, title: task.deviceIds.join("\n") }, task.host),
     ],
-    ["Time", (task) => task.startTime && between(task.startTime, task.endTime), "number"],
+    ["Time", (task) => task.startTime && elapsed(task.startTime, task.endTime), "number"],
   ];
   const limit = limitOf(query.tasks, 25);
   const newestFirst = tasks.toSorted((a, b) => b.attempt - a.attempt);

@@ -1,9 +1,9 @@
 // An array's elements, as a table of parameters, states and metrics, and as a plot.
 
-import { all } from "./api.js";
+import { listAll } from "./api.js";
 import { scatter } from "./charts.js";
 import { h } from "./dom.js";
-import { count, number, sentence } from "./format.js";
+import { count, number, sentenceCase } from "./format.js";
 import { showTask } from "./job-output.js";
 import { card, chooser, limitOf, showMore, state, table, tabs, withQuery } from "./parts.js";
 
@@ -16,7 +16,7 @@ export const firstTaskOf = (job, index) => (job.replicas > 1 ? `${index}.0` : `$
 async function resultsOf(job, visit) {
   if (performance.now() < visit.sweep?.staleAt && visit.sweep.state === job.state) return visit.sweep.results;
   const began = performance.now();
-  const results = await all(`/v1/${job.name}/results`, "results", {}, (found) => found.length >= MOST_READ);
+  const results = await listAll(`/v1/${job.name}/results`, "results", {}, (found) => found.length >= MOST_READ);
   visit.sweep = {
     results,
     state: job.state,
@@ -107,7 +107,7 @@ export async function sweepCard(job, failed, query, visit) {
   );
 }
 
-const reasonOf = ({ reason, message }) => (reason === "TASK_FAILED" ? message : sentence(reason));
+const reasonOf = ({ reason, message }) => (reason === "TASK_FAILED" ? message : sentenceCase(reason));
 
 // NaN and missing values come last in either direction.
 function sorted(results, valueOf, isDescending) {

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { clock, counted, nameOfEntry, shortName, shortNames, until } from "./format.js";
+import { clock, counted, nameOfEntry, shortName, shortNames, timeUntil } from "./format.js";
 import { update } from "./job-actions.js";
 import { link } from "./parts.js";
 import { mayChange } from "./rights.js";
@@ -42,7 +42,7 @@ export async function waitingCallout(me, job) {
     h(
       "strong",
       start
-        ? `${job.startTime ? "Its next element" : "It"} should start in ${until(start)}, at ${clock(start)}`
+        ? `${job.startTime ? "Its next element" : "It"} should start in ${timeUntil(start)}, at ${clock(start)}`
         : "Why it waits",
     ),
     estimateBasis === "HISTORY" && h("div.quiet", "That is a guess, from how long similar jobs have run."),

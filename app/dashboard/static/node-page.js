@@ -2,8 +2,7 @@
 
 import { get, path, request, timeout } from "./api.js";
 import { h } from "./dom.js";
-import { clock, count, lastPart, sentence, shortName, shortNames } from "./format.js";
-import { pairLines } from "./forms.js";
+import { clock, count, lastPart, pairLines, sentenceCase, shortName, shortNames } from "./format.js";
 import { isPreemptible, nodeButtons, operationsCard, ownersIn, scriptWarning, workersOf } from "./node-parts.js";
 import { account, card, chooser, facts, heading, pill, state, table } from "./parts.js";
 import { owns } from "./rights.js";
@@ -33,11 +32,14 @@ export async function render({ me, parts: [project = "?", pool = "?", name = "?"
   const workerColumns = [
     ["Worker", (worker) => worker["worker-id"], "value"],
     ["Host", ({ host }) => host && h("a", { href: `#/hosts/${host}` }, host)],
-    ...scripts.map((script) => [`${sentence(script.toUpperCase())} script`, (worker) => scriptState(worker, script)]),
+    ...scripts.map((script) => [
+      `${sentenceCase(script.toUpperCase())} script`,
+      (worker) => scriptState(worker, script),
+    ]),
     ["Devices", ({ devices }) => devices?.replaceAll(",", ", "), "note"],
   ];
   const symptomColumns = [
-    ["Symptom", (each) => sentence(each.symptomType)],
+    ["Symptom", (each) => sentenceCase(each.symptomType)],
     ["Worker", (each) => each.workerId, "value"],
     ["Since", (each) => clock(each.createTime), "number"],
     ["Detail", (each) => each.details, "note"],
@@ -113,7 +115,7 @@ function drawOutput(log, bytes) {
 }
 
 function scriptCard(node, script, { bytes, isCut, problem }, workers, query) {
-  const title = `${sentence(script.toUpperCase())} script`;
+  const title = `${sentenceCase(script.toUpperCase())} script`;
   const attributes = {
     "data-key": `${query.worker} ${bytes.length}`,
     "data-unmanaged": true,

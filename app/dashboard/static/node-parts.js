@@ -1,8 +1,8 @@
 // What the list of nodes and a node's own page share.
 
-import { all, call, path } from "./api.js";
+import { listAll, call, path } from "./api.js";
 import { h } from "./dom.js";
-import { between, clock, lastPart, sentence, shortNames } from "./format.js";
+import { elapsed, clock, lastPart, sentenceCase, shortNames } from "./format.js";
 import { act, button, confirm } from "./forms.js";
 import { card, pill, state, table } from "./parts.js";
 import { mayChange } from "./rights.js";
@@ -13,7 +13,7 @@ export const working = () =>
 
 // Google's messages have no place for an owner.
 export async function ownersIn(project, pool, kind) {
-  const owners = await all(path("v1", "projects", project, "locations", pool, "owners"), "owners", { kind });
+  const owners = await listAll(path("v1", "projects", project, "locations", pool, "owners"), "owners", { kind });
   return new Map(owners.map(({ name, account }) => [name, account]));
 }
 
@@ -73,10 +73,10 @@ export function operationsCard(operations) {
     [
       "Operation",
       ({ metadata }) =>
-        `${sentence(metadata.verb.replace(/[A-Z]/g, "_$&").toUpperCase())} ${lastPart(metadata.target)}`,
+        `${sentenceCase(metadata.verb.replace(/[A-Z]/g, "_$&").toUpperCase())} ${lastPart(metadata.target)}`,
     ],
     ["Began", ({ metadata }) => clock(metadata.createTime), "number"],
-    ["Took", ({ metadata }) => between(metadata.createTime, metadata.endTime), "number"],
+    ["Took", ({ metadata }) => elapsed(metadata.createTime, metadata.endTime), "number"],
     [
       "Result",
       (each) =>

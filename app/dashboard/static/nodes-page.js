@@ -1,8 +1,8 @@
 // Leases on devices: nodes, and the queued resources that wait to become nodes.
 
-import { all, get, path } from "./api.js";
+import { listAll, get, path } from "./api.js";
 import { h } from "./dom.js";
-import { between, lastPart, poolOf, projectOf, shortNames } from "./format.js";
+import { elapsed, lastPart, poolOf, projectOf, shortNames } from "./format.js";
 import { act, ask, button, checkField, confirm, field, linesField, options, projectField, textField } from "./forms.js";
 import {
   isPreemptible,
@@ -21,8 +21,8 @@ const EVERYWHERE = "/v2/projects/-/locations/-";
 
 export async function render({ me, visit }) {
   const [nodes, queued, owners, { operations }] = await Promise.all([
-    all(`${EVERYWHERE}/nodes`, "nodes"),
-    all(`${EVERYWHERE}/queuedResources`, "queuedResources"),
+    listAll(`${EVERYWHERE}/nodes`, "nodes"),
+    listAll(`${EVERYWHERE}/queuedResources`, "queuedResources"),
     Promise.all(["NODE", "QUEUED_RESOURCE"].map((kind) => ownersIn("-", "-", kind))).then(
       (maps) => new Map(maps.flatMap((map) => [...map])),
     ),
@@ -34,7 +34,7 @@ export async function render({ me, visit }) {
     ["Owner", ({ name }) => account(owners.get(name))],
     ["Project", ({ name }) => projectOf(name)],
     ["Pool", ({ name }) => poolOf(name), "optional"],
-    ["Age", ({ createTime }) => between(createTime), "number"],
+    ["Age", ({ createTime }) => elapsed(createTime), "number"],
   ];
   const nodeColumns = [
     ["Node", (node) => h("strong", link(node.name, lastPart(node.name)))],
@@ -98,10 +98,10 @@ async function readWorkers(nodes, known) {
 }
 
 async function create(me) {
-  const pools = (await all("/v1/pools", "pools")).map((pool) => lastPart(pool.name));
+  const pools = (await listAll("/v1/pools", "pools")).map((pool) => lastPart(pool.name));
   const anyProject = Object.keys(me.projects)[0] ?? "default";
   const typesIn = (pool) =>
-    all(path("v2", "projects", anyProject, "locations", pool, "acceleratorTypes"), "acceleratorTypes");
+    listAll(path("v2", "projects", anyProject, "locations", pool, "acceleratorTypes"), "acceleratorTypes");
   const groups = await Promise.all(
     pools.map(async (pool) =>
       h("optgroup", { label: pool }, options((await typesIn(pool)).map(({ type }) => [`${pool} ${type}`, type]))),

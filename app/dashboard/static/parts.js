@@ -1,7 +1,8 @@
 // The pieces that pages are made of.
 
+import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
-import { colourOf, lastPart, sentence, shortName } from "./format.js";
+import { lastPart, sentenceCase, shortName } from "./format.js";
 import { options } from "./forms.js";
 
 const TONES = {
@@ -13,7 +14,7 @@ const TONES = {
 
 export const pill = (tone, text) => h("span.pill", { class: tone }, text);
 export const state = (name) =>
-  pill(Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(name)) ?? "neutral", sentence(name));
+  pill(Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(name)) ?? "neutral", sentenceCase(name));
 export const failures = ({ arrayStatus }) =>
   arrayStatus?.failed > 0 && pill("bad", `${arrayStatus.failed.toLocaleString()} failed`);
 export const account = (name) => name && h("span.owned.clip", { style: colourOf(name) }, h("i.swatch"), name);

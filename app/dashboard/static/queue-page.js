@@ -1,10 +1,10 @@
 // What runs, what waits and why, and what has ended.
 
-import { all, get, path } from "./api.js";
+import { listAll, get, path } from "./api.js";
 import { bookButton, bookingsCard } from "./bookings.js";
 import { h } from "./dom.js";
 import {
-  between,
+  elapsed,
   clock,
   count,
   duration,
@@ -14,7 +14,7 @@ import {
   shortNames,
   slotsOf,
   titleOf,
-  until,
+  timeUntil,
 } from "./format.js";
 import { act, button, refresh } from "./forms.js";
 import { buttonsForSeveral, isSelectable, rowButtons } from "./job-actions.js";
@@ -45,7 +45,7 @@ export async function render({ me, query, visit }) {
   const showsActive = query.show !== "ended";
   const showsEnded = !showsActive || Boolean(query.find?.trim());
   const search = (states, orderBy) => searchJobs(me, query, states, orderBy, limit + 1);
-  const pools = await all("/v1/pools", "pools");
+  const pools = await listAll("/v1/pools", "pools");
   const names = pools.map((pool) => lastPart(pool.name));
   const inView = pools.filter((pool) => !query.pool || lastPart(pool.name) === query.pool);
   const [active, ended, bookings, plan] = await Promise.all([
@@ -142,7 +142,7 @@ export async function render({ me, query, visit }) {
 // What runs, and what waits in the scheduler's order, with nodes and other projects' work.
 async function wholeQueue(pool, limit) {
   const waiting = (entries) => entries.filter((entry) => entry.state === "QUEUED");
-  const entries = await all(
+  const entries = await listAll(
     "/v1/queue",
     "entries",
     { pool, pageSize: Math.min(1000, 3 * limit) },
@@ -172,7 +172,7 @@ async function searchJobs(me, query, states, orderBy, limit) {
     ...(query.find ?? "").slice(0, 300).split(/\s+/).filter(Boolean).slice(0, 10).map(term),
   ];
   const page = { filter: terms.filter(Boolean).join(" AND "), orderBy, pageSize: limit };
-  const jobs = await all("/v1/projects/-/jobs", "jobs", page, (found) => found.length >= limit);
+  const jobs = await listAll("/v1/projects/-/jobs", "jobs", page, (found) => found.length >= limit);
   return jobs.map((job) => ({ job, name: job.name, account: job.account, pool: job.pool, priority: job.priority }));
 }
 
@@ -230,7 +230,7 @@ const RUNNING = [
     "Time",
     ({ job }) =>
       job?.startTime && [
-        between(job.startTime),
+        elapsed(job.startTime),
         job.timeLimit && !job.array && h("span.quiet", ` of ${duration(parseFloat(job.timeLimit))}`),
       ],
     "number",
@@ -250,7 +250,7 @@ const ENDED = [
       " ",
       failures(job),
       " ",
-      job.startTime && `after ${between(job.startTime, job.endTime)}. `,
+      job.startTime && `after ${elapsed(job.startTime, job.endTime)}. `,
       shortNames(job.error?.message ?? ""),
     ],
     "note",
@@ -262,7 +262,7 @@ function start(waiting) {
   return h(
     "span",
     { title: clock(waiting.estimatedStartTime) },
-    `in ${until(waiting.estimatedStartTime)}`,
+    `in ${timeUntil(waiting.estimatedStartTime)}`,
     waiting.estimateBasis === "HISTORY" && " (a guess)",
   );
 }
@@ -277,7 +277,7 @@ function progress(job) {
     ],
     failures(job),
     job.state === "STOPPING" && state(job.state),
-    job.idle && pill("warn", `Idle ${between(job.idle.since)}`),
+    job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`),
     job.backfilled && pill("neutral", "Backfill"),
     job.preemptible && pill("neutral", "Preemptible"),
   );

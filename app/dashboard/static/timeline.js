@@ -1,8 +1,9 @@
 // A pool's devices against time: what runs now, and what is planned.
 
 import { devicesOf } from "./devices.js";
+import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
-import { clock, colourOf, lastPart, shortName } from "./format.js";
+import { clock, lastPart, shortName } from "./format.js";
 import { linkTo } from "./parts.js";
 
 const MINUTE = 60000;

@@ -3,7 +3,7 @@
 import { call, get } from "./api.js";
 import { columns } from "./charts.js";
 import { h } from "./dom.js";
-import { count, duration, percent, sentence, size } from "./format.js";
+import { count, duration, percent, sentenceCase, size } from "./format.js";
 import { button, refresh } from "./forms.js";
 import { account, card, empty, heading, meter, queryBox, table, tabs, tile } from "./parts.js";
 
@@ -69,7 +69,7 @@ export async function render({ query, visit }) {
   const measured = detail.usage.filter((row) => row.idleShare != null);
   const idle = sum(measured, (row) => row.deviceHours * row.idleShare) / sum(measured, (row) => row.deviceHours);
   const byGroup = [
-    [sentence(by.toUpperCase()), (row) => account(row[by])],
+    [sentenceCase(by.toUpperCase()), (row) => account(row[by])],
     ["Share", (row) => meter(row.deviceHours / (used || 1)), "note"],
     ["Device-hours", (row) => hours(row.deviceHours), "number"],
     ["Idle", (row) => (row.idleShare == null ? "not measured" : percent(row.idleShare)), "number"],
@@ -136,7 +136,7 @@ function diskCard(by, visit) {
     .map(([name, some]) => [name, sum(some, (row) => row.bytes)])
     .sort((a, b) => b[1] - a[1]);
   const listed = [
-    [sentence(by.toUpperCase()), ([name]) => account(name)],
+    [sentenceCase(by.toUpperCase()), ([name]) => account(name)],
     ["Size", ([, bytes]) => size(bytes), "number"],
   ];
   return card(
