@@ -15,7 +15,7 @@ import {
   tell,
   textField,
 } from "./forms.js";
-import { account, card, heading, pill, table, withQuery } from "./parts.js";
+import { ownerLabel, card, heading, pill, table, withQuery } from "./parts.js";
 
 export async function render({ me, query }) {
   const chosen = (me.admin && query.tokens) || lastPart(me.name);
@@ -39,7 +39,7 @@ export async function render({ me, query }) {
     [
       "Account",
       (each) => [
-        account(lastPart(each.name)),
+        ownerLabel(lastPart(each.name)),
         " ",
         each.admin && pill("info", "Admin"),
         " ",

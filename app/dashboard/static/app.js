@@ -2,11 +2,13 @@
 
 import * as accountsPage from "./accounts-page.js";
 import { call, get, pause, request, setToken, timeout, token } from "./api.js";
+import { closeDialog } from "./dialogs.js";
 import { h, show } from "./dom.js";
 import * as eventsPage from "./events-page.js";
+import { field } from "./fields.js";
 import * as fleetPage from "./fleet-page.js";
 import { clock, lastPart } from "./format.js";
-import { closeDialog, field, refresh, toast } from "./forms.js";
+import { refresh, toast } from "./forms.js";
 import { showBar } from "./frame.js";
 import * as hostPage from "./host-page.js";
 import * as jobPage from "./job-page.js";

@@ -3,7 +3,7 @@
 import { listAll, call } from "./api.js";
 import { clock, lastPart } from "./format.js";
 import { act, ask, asText, asTime, button, confirm, numberField, poolField, textField, timeField } from "./forms.js";
-import { account, card, state, table } from "./parts.js";
+import { ownerLabel, card, statePill, table } from "./parts.js";
 
 export async function bookingsCard(me, pool) {
   const bookings = (await listAll("/v1/reservations", "reservations")).filter(
@@ -18,9 +18,9 @@ export async function bookingsCard(me, pool) {
     );
   const columns = [
     ["Booking", (each) => lastPart(each.name)],
-    ["State", (each) => state(each.state)],
+    ["State", (each) => statePill(each.state)],
     ["Pool", (each) => each.pool],
-    ["For", (each) => (each.accounts.length ? each.accounts.map((name) => [account(name), " "]) : "nobody")],
+    ["For", (each) => (each.accounts.length ? each.accounts.map((name) => [ownerLabel(name), " "]) : "nobody")],
     ["In use", (each) => `${each.slotsInUse} of ${each.slots}`, "number"],
     ["From", (each) => clock(each.startTime), "number"],
     ["Until", (each) => clock(each.endTime), "number"],

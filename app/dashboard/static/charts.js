@@ -3,7 +3,7 @@
 import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
 import { clock, number, size } from "./format.js";
-import { account, card } from "./parts.js";
+import { ownerLabel, card } from "./parts.js";
 
 const frame = (top, bottom, plot, first, last) =>
   h(
@@ -71,7 +71,7 @@ export function columns(periods, rows, written) {
   );
   return [
     frame(written(top), "0", plot, periods[0], periods.at(-1)),
-    h("div.row.legend", [...new Set(rows.map((row) => row.name))].map(account)),
+    h("div.row.legend", [...new Set(rows.map((row) => row.name))].map(ownerLabel)),
   ];
 }
 

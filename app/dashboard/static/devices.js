@@ -5,7 +5,7 @@ import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
 import { elapsed, clock, lastPart, shortName } from "./format.js";
 import { act, ask, asText, asTime, button, checkField, textField, timeField } from "./forms.js";
-import { linkTo, meter, pill, state } from "./parts.js";
+import { addressOf, meter, pill, statePill } from "./parts.js";
 
 export const devicesOf = (host) => host.deviceGroups.flatMap((group) => group.devices);
 export const isHeld = (device) => Boolean(device.allocatedTo || device.shares?.length);
@@ -14,7 +14,7 @@ const drainsLater = (host) => host.state !== "AWAY" && new Date(host.drain?.at) 
 export function hostState(host) {
   if (host.state === "READY") return null;
   return [
-    drainsLater(host) ? pill("warn", `Drains at ${clock(host.drain.at)}`) : state(host.state),
+    drainsLater(host) ? pill("warn", `Drains at ${clock(host.drain.at)}`) : statePill(host.state),
     h("span.quiet", host.away ?? host.drain?.reason),
   ];
 }
@@ -91,7 +91,7 @@ function deviceTile(device, index, host, titles) {
     .filter(Boolean)
     .join("\n");
   const href =
-    (tone !== "bad" && device.allocatedTo && linkTo(device.allocatedTo)) ||
+    (tone !== "bad" && device.allocatedTo && addressOf(device.allocatedTo)) ||
     `#/${host.name}?device=${encodeURIComponent(device.id)}`;
   return h(
     "a.device",

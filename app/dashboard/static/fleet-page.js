@@ -5,7 +5,7 @@ import { devicesOf, deviceTiles, hostButton, hostState, isHeld } from "./devices
 import { h } from "./dom.js";
 import { count, counted, lastPart, titleOf } from "./format.js";
 import { act, button, confirm } from "./forms.js";
-import { card, empty, heading, link, pill, state, tabs, tile } from "./parts.js";
+import { card, empty, heading, link, pill, statePill, tabs, tile } from "./parts.js";
 
 const MOST_IN_DETAIL = 256;
 
@@ -73,7 +73,7 @@ function poolCard(me, pool, hosts, titles, isCompact) {
     confirm(`Pause ${subject}?`, "Pause the pool", "Nothing new starts in it. What runs goes on.", () => post("pause"));
   const extras = [
     pool.simulated && pill("neutral", "Simulated"),
-    pool.paused && state("PAUSED"),
+    pool.paused && statePill("PAUSED"),
     h("span.quiet.push", `${counted(pool.hosts, "host")} · ${count(pool.freeSlots)} of ${count(pool.slots)} free`),
     me.admin &&
       (pool.paused

@@ -6,7 +6,7 @@ import { devicesOf, hostButton, hostState } from "./devices.js";
 import { h } from "./dom.js";
 import { elapsed, lastPart } from "./format.js";
 import { button, confirm } from "./forms.js";
-import { account, card, chooser, facts, heading, link, pill, state, table } from "./parts.js";
+import { ownerLabel, card, chooser, facts, heading, link, pill, statePill, table } from "./parts.js";
 
 const ENFORCED = {
   devices: "Jobs open only their own devices",
@@ -29,7 +29,7 @@ export async function render({ me, parts, query }) {
   return [
     heading(
       [h("span.quiet", "Host "), lastPart(host.name)],
-      hostState(host) ?? state(host.state),
+      hostState(host) ?? statePill(host.state),
       host.simulated && pill("neutral", "Simulated"),
       h("div.push", hostButton(me, host)),
     ),
@@ -70,7 +70,7 @@ function deviceColumns(me, host, devices) {
     h(
       "div.row",
       link(held.allocatedTo),
-      account(held.heldBy),
+      ownerLabel(held.heldBy),
       held.deviceMemory,
       held.heldSince && h("span.quiet", `for ${elapsed(held.heldSince)}`),
     );

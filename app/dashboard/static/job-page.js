@@ -24,17 +24,17 @@ import { outputCard, showTask } from "./job-output.js";
 import { firstTaskOf, sweepCard } from "./job-sweep.js";
 import { waitingCallout } from "./job-waiting.js";
 import {
-  account,
+  ownerLabel,
   card,
   facts,
-  failures,
+  failuresPill,
   heading,
-  limitOf,
+  rowLimit,
   link,
   meter,
   pill,
   showMore,
-  state,
+  statePill,
   table,
   withQuery,
 } from "./parts.js";
@@ -56,8 +56,8 @@ export async function render({ me, parts, query, visit }) {
   return [
     heading(
       [h("span.quiet", `Job ${job.id} `), title.length > 70 ? `${title.slice(0, 70)}…` : title],
-      state(job.state),
-      failures(job),
+      statePill(job.state),
+      failuresPill(job),
       job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`),
       h("div.row.push", pageButtons(me, job)),
     ),
@@ -121,7 +121,7 @@ async function tasksOfArray(job, query) {
 function factsOf(me, job) {
   const canLogIn = job.state === "RUNNING" && owns(me, job) && (!job.image || job.onHost);
   return facts([
-    ["Account", account(job.account)],
+    ["Account", ownerLabel(job.account)],
     ["Project", projectOf(job.name)],
     ["Pool", job.pool],
     ["Node", job.node && link(job.node)],
@@ -192,7 +192,10 @@ function taskCard(job, tasks, query) {
         ),
     ],
     ["Attempt", (task) => task.attempt, "number"],
-    ["State", (task) => [state(task.state), task.stopReason && h("span.quiet", ` ${sentenceCase(task.stopReason)}`)]],
+    [
+      "State",
+      (task) => [statePill(task.state), task.stopReason && h("span.quiet", ` ${sentenceCase(task.stopReason)}`)],
+    ],
     ["Exit", (task) => task.exitCode, "number"],
     [
       "Host",
@@ -200,7 +203,7 @@ function taskCard(job, tasks, query) {
     ],
     ["Time", (task) => task.startTime && elapsed(task.startTime, task.endTime), "number"],
   ];
-  const limit = limitOf(query.tasks, 25);
+  const limit = rowLimit(query.tasks, 25);
   const newestFirst = tasks.toSorted((a, b) => b.attempt - a.attempt);
   return card(
     "Tasks",

@@ -5,7 +5,7 @@ import { scatter } from "./charts.js";
 import { h } from "./dom.js";
 import { count, number, sentenceCase } from "./format.js";
 import { showTask } from "./job-output.js";
-import { card, chooser, limitOf, showMore, state, table, tabs, withQuery } from "./parts.js";
+import { card, chooser, rowLimit, showMore, statePill, table, tabs, withQuery } from "./parts.js";
 
 const MOST_READ = 10_000;
 const MOST_PLOTTED = 2000;
@@ -61,7 +61,7 @@ export async function sweepCard(job, failed, query, visit) {
   const cells = {
     index: ({ arrayIndex }) => h("a.target", { href: withQuery(showTask(firstTaskOf(job, arrayIndex))) }, arrayIndex),
     state: (result) => [
-      state(result.state),
+      statePill(result.state),
       errors.get(result.arrayIndex) && h("span.quiet", ` ${reasonOf(errors.get(result.arrayIndex))}`),
     ],
   };
@@ -71,7 +71,7 @@ export async function sweepCard(job, failed, query, visit) {
     cells[id] ? null : "value",
     sorter(id, title),
   ]);
-  const limit = limitOf(query.rows, 25);
+  const limit = rowLimit(query.rows, 25);
   return card(
     "Elements",
     h(

@@ -4,7 +4,7 @@ import { get, path, request, timeout } from "./api.js";
 import { h } from "./dom.js";
 import { clock, count, lastPart, pairLines, sentenceCase, shortName, shortNames } from "./format.js";
 import { isPreemptible, nodeButtons, operationsCard, ownersIn, scriptWarning, workersOf } from "./node-parts.js";
-import { account, card, chooser, facts, heading, pill, state, table } from "./parts.js";
+import { ownerLabel, card, chooser, facts, heading, pill, statePill, table } from "./parts.js";
 import { owns } from "./rights.js";
 import { Screen, Writer } from "./terminal.js";
 
@@ -47,7 +47,7 @@ export async function render({ me, parts: [project = "?", pool = "?", name = "?"
   return [
     heading(
       [h("span.quiet", "Node "), lastPart(node.name)],
-      state(node.state),
+      statePill(node.state),
       scriptWarning(workers),
       isPreemptible(node) && pill("neutral", "Preemptible"),
       h("div.row.push", nodeButtons(me, node, owner)),
@@ -57,7 +57,7 @@ export async function render({ me, parts: [project = "?", pool = "?", name = "?"
       "section.card",
       { "data-key": "facts" },
       facts([
-        ["Owner", account(owner)],
+        ["Owner", ownerLabel(owner)],
         ["Project", project],
         ["Pool", pool],
         ["Type", node.acceleratorType],
@@ -85,7 +85,7 @@ function scriptState(worker, script) {
   const [status, code] = [worker[`${script}-script-status`], worker[`${script}-script-exit-code`]];
   return (
     status && [
-      state(status.toUpperCase().replace("-", "_")),
+      statePill(status.toUpperCase().replace("-", "_")),
       code && code !== "0" && h("span.quiet", ` with code ${code}`),
     ]
   );

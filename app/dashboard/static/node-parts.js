@@ -4,7 +4,7 @@ import { listAll, call, path } from "./api.js";
 import { h } from "./dom.js";
 import { elapsed, clock, lastPart, sentenceCase, shortNames } from "./format.js";
 import { act, button, confirm } from "./forms.js";
-import { card, pill, state, table } from "./parts.js";
+import { card, pill, statePill, table } from "./parts.js";
 import { mayChange } from "./rights.js";
 
 export const isPreemptible = ({ schedulingConfig }) => Boolean(schedulingConfig?.preemptible || schedulingConfig?.spot);
@@ -81,7 +81,7 @@ export function operationsCard(operations) {
       "Result",
       (each) =>
         each.done
-          ? [state(each.error ? "FAILED" : "SUCCEEDED"), " ", shortNames(each.error?.message ?? "")]
+          ? [statePill(each.error ? "FAILED" : "SUCCEEDED"), " ", shortNames(each.error?.message ?? "")]
           : working(),
       "note",
     ],

@@ -14,7 +14,7 @@ import {
   workersOf,
   working,
 } from "./node-parts.js";
-import { account, card, empty, heading, link, pill, state, table } from "./parts.js";
+import { ownerLabel, card, empty, heading, link, pill, statePill, table } from "./parts.js";
 import { mayChange, maySubmit } from "./rights.js";
 
 const EVERYWHERE = "/v2/projects/-/locations/-";
@@ -31,14 +31,14 @@ export async function render({ me, visit }) {
   const workers = await readWorkers(nodes, (visit.workers ??= new Map()));
   const busy = new Set(operations.filter((each) => !each.done).map((each) => each.metadata.target));
   const place = [
-    ["Owner", ({ name }) => account(owners.get(name))],
+    ["Owner", ({ name }) => ownerLabel(owners.get(name))],
     ["Project", ({ name }) => projectOf(name)],
     ["Pool", ({ name }) => poolOf(name), "optional"],
     ["Age", ({ createTime }) => elapsed(createTime), "number"],
   ];
   const nodeColumns = [
     ["Node", (node) => h("strong", link(node.name, lastPart(node.name)))],
-    ["State", (node) => [state(node.state), " ", scriptWarning(workers.get(node.name) ?? [])]],
+    ["State", (node) => [statePill(node.state), " ", scriptWarning(workers.get(node.name) ?? [])]],
     ["Type", (node) => [node.acceleratorType, isPreemptible(node) && [" ", pill("neutral", "Preemptible")]]],
     ...place,
     ["Health", (node) => (busy.has(node.name) ? working() : shortNames(node.healthDescription ?? "")), "note"],
@@ -50,7 +50,7 @@ export async function render({ me, visit }) {
     );
   const queuedColumns = [
     ["Name", ({ name }) => h("strong", lastPart(name))],
-    ["State", (each) => [state(each.state.state), " ", shortNames(each.state.failedData?.error?.message ?? "")]],
+    ["State", (each) => [statePill(each.state.state), " ", shortNames(each.state.failedData?.error?.message ?? "")]],
     ["Type", (each) => each.tpu.nodeSpec.map((spec) => spec.node.acceleratorType).join(", ")],
     ...place,
     [

@@ -1,31 +1,146 @@
 // The pieces that pages are made of.
 
 import { colourOf } from "./colours.js";
-import { h } from "./dom.js";
-import { lastPart, sentenceCase, shortName } from "./format.js";
-import { options } from "./forms.js";
+import { h, isContent } from "./dom.js";
+import { options } from "./fields.js";
+import { count, elapsed, lastPart, poolOf, projectOf, sentenceCase, shortName } from "./format.js";
 
-const TONES = {
-  good: "SUCCEEDED READY ACTIVE",
-  info: "RUNNING CREATING STARTING RESTARTING PROVISIONING",
-  warn: "QUEUED STOPPING DELETING REPAIRING PREEMPTED DRAINING DRAINED PAUSED WAITING_FOR_RESOURCES",
-  bad: "FAILED LOST AWAY TIMED_OUT INTERRUPTED",
+// States and owners. A tone is a class that sets a colour: "good", "info", "warn", "bad", "outside" or "neutral".
+
+const STATES_BY_TONE = {
+  good: ["SUCCEEDED", "READY", "ACTIVE"],
+  info: ["RUNNING", "CREATING", "STARTING", "RESTARTING", "PROVISIONING"],
+  warn: [
+    "QUEUED",
+    "STOPPING",
+    "DELETING",
+    "REPAIRING",
+    "PREEMPTED",
+    "DRAINING",
+    "DRAINED",
+    "PAUSED",
+    "WAITING_FOR_RESOURCES",
+  ],
+  bad: ["FAILED", "LOST", "AWAY", "TIMED_OUT", "INTERRUPTED"],
 };
 
 export const pill = (tone, text) => h("span.pill", { class: tone }, text);
-export const state = (name) =>
-  pill(Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(name)) ?? "neutral", sentenceCase(name));
-export const failures = ({ arrayStatus }) =>
-  arrayStatus?.failed > 0 && pill("bad", `${arrayStatus.failed.toLocaleString()} failed`);
-export const account = (name) => name && h("span.owned.clip", { style: colourOf(name) }, h("i.swatch"), name);
-export const tile = (label, value, tone) =>
-  h("div.card.tile", { class: tone }, h("strong", value), h("span.quiet", label));
-export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p.quiet", advice));
-export const heading = (title, ...rest) => h("div.row", { "data-key": "heading" }, h("h1", title), rest);
+
+export function statePill(state) {
+  const tone = Object.keys(STATES_BY_TONE).find((each) => STATES_BY_TONE[each].includes(state));
+  return pill(tone ?? "neutral", sentenceCase(state));
+}
+
+// How many of an array's elements have failed, if any.
+export const failuresPill = ({ arrayStatus }) =>
+  arrayStatus?.failed > 0 && pill("bad", `${count(arrayStatus.failed)} failed`);
+
+export const idlePill = (job) => job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`);
+
+// The name of an account, project or pool, with its colour.
+export const ownerLabel = (name) => name && h("span.owned.clip", { style: colourOf(name) }, h("i.swatch"), name);
+
+// A bar that is filled to `share`, from 0 to 1.
+export const meter = (share, className) =>
+  h("div.meter", { class: className }, h("i", { style: { width: `${100 * Math.min(1, share)}%` } }));
+
+// Layout
+
+export const heading = (title, ...extras) => h("div.row", { "data-key": "heading" }, h("h1", title), extras);
+
+// `extras` go beside the title.
 export const card = (title, extras, ...content) =>
   h("section.card", { "data-key": title }, h("div.row", h("h2", title), extras), content);
-export const meter = (share, tone) =>
-  h("div.meter", { class: tone }, h("i", { style: { width: `${100 * Math.min(1, share)}%` } }));
+
+export const untitledCard = (key, ...content) => h("section.card", { "data-key": key }, content);
+
+// A fact has a `label` and a `value`, and `isWide` if it needs the whole width. Those with no value are left out.
+export function factsCard(facts, ...content) {
+  const item = ({ label, value, isWide }) => h("div", { class: isWide && "wide" }, h("dt", label), h("dd", value));
+  const known = facts.filter((fact) => isContent(fact.value));
+  return untitledCard("facts", h("dl.facts", known.map(item)), content);
+}
+
+// One large figure.
+export const tile = (label, value, tone) =>
+  h("div.card.tile", { class: tone }, h("strong", value), h("span.quiet", label));
+
+// What stands in for a list that has nothing in it.
+export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p.quiet", advice));
+
+// Links to resources
+
+// The address of a resource's page. It is null if there is none, or if the caller may not see the resource.
+export function addressOf(resource) {
+  const parts = resource.split("/");
+  if (parts.includes("-")) return null;
+  if (parts[0] === "hosts") return `#/hosts/${parts[1]}`;
+  switch (parts.at(-2)) {
+    case "jobs":
+      return `#/jobs/${lastPart(resource)}`;
+    case "nodes":
+      return `#/node/${projectOf(resource)}/${poolOf(resource)}/${lastPart(resource)}`;
+    case "queuedResources":
+      return "#/nodes";
+    default:
+      return null;
+  }
+}
+
+// Plain text, for a resource that has no page.
+export function link(resource, text = shortName(resource)) {
+  const href = addressOf(resource);
+  return href ? h("a", { href }, text) : h("span", text);
+}
+
+// Controls. Each keeps its value in the address's query, under `key`, so that any view can be linked to.
+
+const MAX_ROWS = 1000;
+const ROWS_GROWTH = 4;
+
+// The current address, with `changes` to its query. An empty value removes its key.
+export function withQuery(changes) {
+  const [place, query] = location.hash.split("?");
+  const merged = { ...Object.fromEntries(new URLSearchParams(query)), ...changes };
+  const kept = Object.entries(merged).filter(([, value]) => value || value === 0);
+  const suffix = kept.length ? `?${new URLSearchParams(kept)}` : "";
+  return (place || "#/") + suffix;
+}
+
+// A choice is `[value, label]`.
+export function tabs(key, current, choices) {
+  const tab = ([value, label]) =>
+    h("a", { href: withQuery({ [key]: value }), "aria-current": value === current && "page" }, label);
+  return h("div.tabs", choices.map(tab));
+}
+
+// A select, with choices as `options` takes them. `otherChanges` clear the keys that a new choice makes void.
+export function chooser(label, key, current, choices, otherChanges) {
+  function onchange(event) {
+    location.hash = withQuery({ ...otherChanges, [key]: event.target.value });
+  }
+  return h("select", { "aria-label": label, "data-key": key, onchange }, options(choices, current));
+}
+
+export function queryBox(label, key, current, type = "search") {
+  function onchange(event) {
+    location.hash = withQuery({ [key]: event.target.value });
+  }
+  const placeholder = type === "search" && label;
+  return h("input", { type, placeholder, "aria-label": label, "data-key": key, value: current ?? "", onchange });
+}
+
+// How many rows to show: the number in the address, if that is a usable one, and else `usual`.
+export function rowLimit(fromAddress, usual) {
+  const wanted = Math.floor(Number(fromAddress));
+  return Math.min(MAX_ROWS, wanted > 0 ? wanted : usual);
+}
+
+// A link that raises the row limit.
+export function showMore(key, limit) {
+  if (limit >= MAX_ROWS) return h("p.quiet", `These are the first ${count(MAX_ROWS)}.`);
+  return h("a", { href: withQuery({ [key]: Math.min(MAX_ROWS, limit * ROWS_GROWTH) }) }, "Show more");
+}
 
 // A fact is a label, a value, and whether it needs the whole width. Those with no value are left out.
 export function facts(known) {
@@ -37,22 +152,6 @@ export function facts(known) {
   return h("dl.facts", known.map(fact));
 }
 
-export function linkTo(resource) {
-  const parts = resource.split("/");
-  if (parts.includes("-")) return null;
-  const pages = {
-    jobs: `jobs/${lastPart(resource)}`,
-    nodes: `node/${parts[1]}/${parts[3]}/${parts[5]}`,
-    queuedResources: "nodes",
-    hosts: `hosts/${parts[1]}`,
-  };
-  const kind = parts[0] === "hosts" ? "hosts" : parts.at(-2);
-  return Object.hasOwn(pages, kind) ? `#/${pages[kind]}` : null;
-}
-
-export const link = (resource, text = shortName(resource)) =>
-  linkTo(resource) ? h("a", { href: linkTo(resource) }, text) : h("span", text);
-
 // A column is its heading, what to show of an item, a class, and what to put in the heading's place.
 export function table(columns, items, keyOf) {
   const row = (item) =>
@@ -63,42 +162,3 @@ export function table(columns, items, keyOf) {
   const rows = items.map((item) => h("tr", { "data-key": keyOf?.(item) }, row(item)));
   return h("div.scroll", { tabindex: 0 }, h("table", h("thead", h("tr", head)), h("tbody", rows)));
 }
-
-// The address holds every choice, so that any view can be linked to.
-export function withQuery(changes) {
-  const [place, query] = location.hash.split("?");
-  const next = Object.entries({ ...Object.fromEntries(new URLSearchParams(query)), ...changes }).filter(
-    ([, value]) => value || value === 0,
-  );
-  return (place || "#/") + (next.length ? `?${new URLSearchParams(next)}` : "");
-}
-
-export function tabs(key, current, choices) {
-  const tab = ([value, label]) =>
-    h("a", { href: withQuery({ [key]: value }), "aria-current": value === current && "page" }, label);
-  return h("div.tabs", choices.map(tab));
-}
-
-// `others` are the choices that this one makes void.
-export function chooser(label, key, current, choices, others) {
-  const onchange = (event) => (location.hash = withQuery({ ...others, [key]: event.target.value }));
-  return h("select", { "aria-label": label, "data-key": key, onchange }, options(choices, current));
-}
-
-export function queryBox(label, key, current, type = "search") {
-  const onchange = (event) => (location.hash = withQuery({ [key]: event.target.value }));
-  return h("input", {
-    type,
-    placeholder: type === "search" && label,
-    "aria-label": label,
-    "data-key": key,
-    value: current ?? "",
-    onchange,
-  });
-}
-
-export const showMore = (key, limit, most = 1000) =>
-  limit < most
-    ? h("a", { href: withQuery({ [key]: Math.min(most, limit * 4) }) }, "Show more")
-    : h("p.quiet", `These are the first ${most.toLocaleString()}.`);
-export const limitOf = (typed, usual, most = 1000) => Math.min(most, Math.max(0, Math.floor(+typed)) || usual);

@@ -20,19 +20,19 @@ import { act, button, refresh } from "./forms.js";
 import { buttonsForSeveral, isSelectable, rowButtons } from "./job-actions.js";
 import { submitJob } from "./job-forms.js";
 import {
-  account,
+  ownerLabel,
   card,
   chooser,
   empty,
-  failures,
+  failuresPill,
   heading,
-  limitOf,
+  rowLimit,
   link,
   meter,
   pill,
   queryBox,
   showMore,
-  state,
+  statePill,
   table,
   tabs,
 } from "./parts.js";
@@ -40,7 +40,7 @@ import { maySubmit } from "./rights.js";
 import { timeline } from "./timeline.js";
 
 export async function render({ me, query, visit }) {
-  const limit = limitOf(query.limit, 50);
+  const limit = rowLimit(query.limit, 50);
   const isNarrowed = Boolean(query.find?.trim() || query.who);
   const showsActive = query.show !== "ended";
   const showsEnded = !showsActive || Boolean(query.find?.trim());
@@ -216,7 +216,7 @@ function columns(me, own, entries, selection) {
         ),
       "name",
     ],
-    ["Account", (entry) => account(entry.account), "who"],
+    ["Account", (entry) => ownerLabel(entry.account), "who"],
     ["Pool", (entry) => entry.pool, "optional"],
     ["Devices", ({ job, slots }) => (job ? slotsOf(job) : slots), "number"],
     ["Priority", (entry) => entry.priority, "number"],
@@ -246,9 +246,9 @@ const ENDED = [
   [
     "Result",
     ({ job }) => [
-      state(job.state),
+      statePill(job.state),
       " ",
-      failures(job),
+      failuresPill(job),
       " ",
       job.startTime && `after ${elapsed(job.startTime, job.endTime)}. `,
       shortNames(job.error?.message ?? ""),
@@ -275,8 +275,8 @@ function progress(job) {
       h("div", { style: { width: "90px" } }, meter(job.progress)),
       job.array ? `${count(done)} of ${count(job.array.size)}` : percent(job.progress),
     ],
-    failures(job),
-    job.state === "STOPPING" && state(job.state),
+    failuresPill(job),
+    job.state === "STOPPING" && statePill(job.state),
     job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`),
     job.backfilled && pill("neutral", "Backfill"),
     job.preemptible && pill("neutral", "Preemptible"),

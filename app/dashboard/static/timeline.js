@@ -4,7 +4,7 @@ import { devicesOf } from "./devices.js";
 import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
 import { clock, lastPart, shortName } from "./format.js";
-import { linkTo } from "./parts.js";
+import { addressOf } from "./parts.js";
 
 const MINUTE = 60000;
 const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880].map((minutes) => minutes * MINUTE);
@@ -67,7 +67,7 @@ export function timeline(hosts, spans, titles) {
     // The tables below have the same links, for the keyboard.
     const attributes = {
       class: `${span.planned ? "planned" : ""} ${span.endTime ? "" : "endless"}`,
-      href: linkTo(span.allocatedTo),
+      href: addressOf(span.allocatedTo),
       title,
       tabindex: -1,
       "aria-hidden": "true",

@@ -5,7 +5,7 @@ import { columns } from "./charts.js";
 import { h } from "./dom.js";
 import { count, duration, percent, sentenceCase, size } from "./format.js";
 import { button, refresh } from "./forms.js";
-import { account, card, empty, heading, meter, queryBox, table, tabs, tile } from "./parts.js";
+import { ownerLabel, card, empty, heading, meter, queryBox, table, tabs, tile } from "./parts.js";
 
 const DAY = 864e5;
 const GROUPS = ["account", "project", "pool"];
@@ -69,7 +69,7 @@ export async function render({ query, visit }) {
   const measured = detail.usage.filter((row) => row.idleShare != null);
   const idle = sum(measured, (row) => row.deviceHours * row.idleShare) / sum(measured, (row) => row.deviceHours);
   const byGroup = [
-    [sentenceCase(by.toUpperCase()), (row) => account(row[by])],
+    [sentenceCase(by.toUpperCase()), (row) => ownerLabel(row[by])],
     ["Share", (row) => meter(row.deviceHours / (used || 1)), "note"],
     ["Device-hours", (row) => hours(row.deviceHours), "number"],
     ["Idle", (row) => (row.idleShare == null ? "not measured" : percent(row.idleShare)), "number"],
@@ -136,7 +136,7 @@ function diskCard(by, visit) {
     .map(([name, some]) => [name, sum(some, (row) => row.bytes)])
     .sort((a, b) => b[1] - a[1]);
   const listed = [
-    [sentenceCase(by.toUpperCase()), ([name]) => account(name)],
+    [sentenceCase(by.toUpperCase()), ([name]) => ownerLabel(name)],
     ["Size", ([, bytes]) => size(bytes), "number"],
   ];
   return card(
