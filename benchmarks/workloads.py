@@ -16,7 +16,7 @@ from app.store.repositories.accounts import installation_id
 from benchmarks.dashboard_logs import dashboard_logs
 from benchmarks.grids import grids
 from benchmarks.isolation import isolation
-from benchmarks.rig import SLOTS, Client, Figure, Stamps, cpu_seconds, median_ms, resident_mb, timed
+from benchmarks.rig import SLOTS, Client, Figure, Stamps, children_of, cpu_seconds, median_ms, resident_mb, timed
 from benchmarks.sampling import sampling
 from benchmarks.scheduling import replay, scheduler_pass
 from benchmarks.slurm_commands import slurm_commands
@@ -32,6 +32,8 @@ def idle(server, folder):
         "Idle CPU, server and supervisor", 100 * (sum(map(cpu_seconds, pids)) - before) / elapsed, "%", at_most=1
     )
     yield Figure("Idle memory, server and supervisor", sum(map(resident_mb, pids)), "MB", at_most=150)
+    others = children_of(server.pid) - set(pids)
+    yield Figure("Idle memory, the helper that opens users' paths", sum(map(resident_mb, others)), "MB")
 
 
 def _start_delay(folder, run):

@@ -17,7 +17,8 @@ _MOST_MAP_ENTRIES = 20_000
 class StrictModel(BaseModel):
     """Refuses unknown keys, naming the nearest known one. A null is the same as an absent key."""
 
-    model_config = ConfigDict(extra="forbid", validate_by_name=True, frozen=True)
+    # Most models are only parts of others or describe replies, and a validator for each would take megabytes.
+    model_config = ConfigDict(extra="forbid", validate_by_name=True, frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

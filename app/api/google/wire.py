@@ -24,8 +24,7 @@ RequestIdParameter = Annotated[
 class Message(StrictModel):
     """The base of every request and reply body. Fields are camelCase in JSON, and their docstrings are published."""
 
-    # Most messages only describe replies, and a validator for each would take megabytes.
-    model_config = ConfigDict(alias_generator=camel_case, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(alias_generator=camel_case, use_attribute_docstrings=True)
 
 
 class Empty(Message):

@@ -33,7 +33,8 @@ _READ_ONLY_KEYS = """$schema id name type toolType creationTime provisioningStat
 class BatchMessage(BaseModel):
     """The base of every part of a job. As in Azure's own clients, a key that is not spelled exactly has no effect."""
 
-    model_config = ConfigDict(alias_generator=camel_case, frozen=True, ser_json_timedelta="iso8601")
+    # A validator for each part would take megabytes, on servers that never see such a job.
+    model_config = ConfigDict(alias_generator=camel_case, frozen=True, ser_json_timedelta="iso8601", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
