@@ -10,25 +10,14 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from app.domain.settings import EngineSettings
 from tests.harness.server import CORRAL
 from tests.harness.terminal import Terminal
 from tests.harness.tools import tool
 
-PORTS_PER_WORKER = 20
-
 
 @pytest.fixture
-def server(make_server, worker_id):
-    """Its tasks get ports that no test on another of pytest's workers can get.
-
-    A port looks free until its task listens, which takes Jupyter seconds. If another server gave it to a shell
-    meanwhile, the link would lead to that shell, which resets a connection that lacks its key.
-    """
-    worker = 0 if worker_id == "master" else int(worker_id.removeprefix("gw"))
-    first_port = EngineSettings().last_port + 1 + worker * PORTS_PER_WORKER
-    last_port = first_port + PORTS_PER_WORKER - 1
-    return make_server("h100-2", config=f"[engine]\nfirst_port = {first_port}\nlast_port = {last_port}").start()
+def server(make_server):
+    return make_server("h100-2").start()
 
 
 def attach(server, job, token):

@@ -17,6 +17,7 @@ from tests.harness.waiting import eventually, is_running, lines_of
 ROOT = Path(__file__).parents[2]
 CORRAL = str(Path(sys.executable).with_name("corral"))
 _SERVE = (CORRAL, "serve")
+_PORTS_PER_WORKER = 1250
 
 
 def clean_environment(**extra):
@@ -26,6 +27,14 @@ def clean_environment(**extra):
         if not name.startswith("CORRAL_") and not name.lower().endswith("_proxy")
     }
     return {**inherited, **{name: str(value) for name, value in extra.items()}}
+
+
+def _ports_of_this_worker():
+    """A port looks free until its task listens, so servers on two of pytest's workers could hand out the same one."""
+    if not (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+        return ""
+    first_port = 20000 + _PORTS_PER_WORKER * int(worker.removeprefix("gw"))
+    return f"\n[engine]\nfirst_port = {first_port}\nlast_port = {first_port + _PORTS_PER_WORKER - 1}\n"
 
 
 class Server:
@@ -62,6 +71,8 @@ class Server:
         if os.geteuid() and "trust_members" not in config:
             before, _, rest = config.partition("[access]")
             config = f"{before}\n[access]\ntrust_members = true\n{rest}"
+        if "[engine]" not in config:
+            config += _ports_of_this_worker()
         (self.folder / "corral.toml").write_text(config)
 
     @property
