@@ -1,151 +1,94 @@
 // One node: its workers, scripts, symptoms and operations.
 
-import { get, path, request, timeout } from "./api.js";
+import { get, path } from "./api.js";
 import { h } from "./dom.js";
-import { clock, count, lastPart, pairLines, sentenceCase, shortName, shortNames } from "./format.js";
-import { isPreemptible, nodeButtons, operationsCard, ownersIn, scriptWarning, workersOf } from "./node-parts.js";
-import { ownerLabel, card, chooser, facts, heading, pill, statePill, table } from "./parts.js";
+import { clock, lastPart, pairLines, poolOf, projectOf, sentenceCase, shortName, shortNames } from "./format.js";
+import {
+  isPreemptible,
+  nodeButtons,
+  operationsCard,
+  ownersIn,
+  recentOperations,
+  startupScriptPill,
+  workersOf,
+} from "./node-parts.js";
+import { scriptCards, scriptsOf, scriptTitle } from "./node-scripts.js";
+import { card, factsCard, heading, ownerLabel, pill, statePill } from "./parts.js";
 import { owns } from "./rights.js";
-import { Screen, Writer } from "./terminal.js";
-
-const MOST_BYTES = 2 ** 18;
+import { table } from "./table.js";
 
 export async function render({ me, parts: [project = "?", pool = "?", name = "?"], query, visit }) {
-  const location = path("v2", "projects", project, "locations", pool);
-  const node = await get(location + path("nodes", name));
-  const [owners, workers, { operations }] = await Promise.all([
+  const locationRoute = path("v2", "projects", project, "locations", pool);
+  const node = await get(locationRoute + path("nodes", name));
+  const [owners, workers, operations] = await Promise.all([
     ownersIn(project, pool),
     workersOf(node),
-    get(`${location}/operations`, {
-      filter: `metadata.target = "${node.name}"`,
-      orderBy: "metadata.createTime desc",
-      pageSize: 15,
-    }),
+    recentOperations(locationRoute, `metadata.target = "${node.name}"`),
   ]);
+  const scripts = await scriptCards(node, workers, query, visit);
   const owner = owners.get(node.name);
-  const scripts = ["startup", "shutdown"].filter((script) => node.metadata?.[`${script}-script`]);
-  const outputs = await Promise.all(scripts.map((script) => readOutput(node, script, query.worker ?? "0")));
-  visit.afterwards = () =>
-    document
-      .querySelectorAll(".log:empty")
-      .forEach((log) => drawOutput(log, outputs[scripts.indexOf(log.dataset.script)].bytes));
-  const workerColumns = [
-    ["Worker", (worker) => worker["worker-id"], "value"],
-    ["Host", ({ host }) => host && h("a", { href: `#/hosts/${host}` }, host)],
-    ...scripts.map((script) => [
-      `${sentenceCase(script.toUpperCase())} script`,
-      (worker) => scriptState(worker, script),
-    ]),
-    ["Devices", ({ devices }) => devices?.replaceAll(",", ", "), "note"],
-  ];
-  const symptomColumns = [
-    ["Symptom", (each) => sentenceCase(each.symptomType)],
-    ["Worker", (each) => each.workerId, "value"],
-    ["Since", (each) => clock(each.createTime), "number"],
-    ["Detail", (each) => each.details, "note"],
-  ];
   return [
     heading(
       [h("span.quiet", "Node "), lastPart(node.name)],
       statePill(node.state),
-      scriptWarning(workers),
+      startupScriptPill(workers),
       isPreemptible(node) && pill("neutral", "Preemptible"),
       h("div.row.push", nodeButtons(me, node, owner)),
     ),
     node.healthDescription && h("div.callout.warn", { "data-key": "health" }, shortNames(node.healthDescription)),
-    h(
-      "section.card",
-      { "data-key": "facts" },
-      facts([
-        ["Owner", ownerLabel(owner)],
-        ["Project", project],
-        ["Pool", pool],
-        ["Type", node.acceleratorType],
-        ["Runtime version", node.runtimeVersion],
-        ["Created", clock(node.createTime)],
-        ["Made by", node.queuedResource && shortName(node.queuedResource)],
-        ["Disks", node.dataDisks?.map((disk) => lastPart(disk.sourceDisk)).join(", ")],
-        ["Labels", pairLines(node.labels)],
-        [
-          "Log in",
-          node.state === "READY" &&
-            owns(me, { name: node.name, account: owner }) &&
-            h("code", `corral ssh ${name}${project === "default" ? "" : ` --project ${project}`}`),
-        ],
-      ]),
-    ),
-    node.symptoms?.length > 0 && card("Symptoms", null, table(symptomColumns, node.symptoms)),
-    workers.length > 0 && card("Workers", null, table(workerColumns, workers)),
-    scripts.map((script, index) => scriptCard(node, script, outputs[index], workers, query)),
+    nodeFacts(me, node, owner),
+    node.symptoms?.length > 0 && symptomsCard(node.symptoms),
+    workers.length > 0 && workersCard(node, workers),
+    scripts,
     operationsCard(operations),
   ];
 }
 
+function nodeFacts(me, node, owner) {
+  const project = projectOf(node.name);
+  const canLogIn = node.state === "READY" && owns(me, { name: node.name, account: owner });
+  const projectOption = project === "default" ? "" : ` --project ${project}`;
+  return factsCard([
+    { label: "Owner", value: ownerLabel(owner) },
+    { label: "Project", value: project },
+    { label: "Pool", value: poolOf(node.name) },
+    { label: "Type", value: node.acceleratorType },
+    { label: "Runtime version", value: node.runtimeVersion },
+    { label: "Created", value: clock(node.createTime) },
+    { label: "Made by", value: node.queuedResource && shortName(node.queuedResource) },
+    { label: "Disks", value: node.dataDisks?.map((disk) => lastPart(disk.sourceDisk)).join(", ") },
+    { label: "Labels", value: pairLines(node.labels) },
+    { label: "Log in", value: canLogIn && h("code", `corral ssh ${lastPart(node.name)}${projectOption}`) },
+  ]);
+}
+
+function symptomsCard(symptoms) {
+  const columns = [
+    { label: "Symptom", cell: (symptom) => sentenceCase(symptom.symptomType) },
+    { label: "Worker", kind: "value", cell: (symptom) => symptom.workerId },
+    { label: "Since", kind: "number", cell: (symptom) => clock(symptom.createTime) },
+    { label: "Detail", kind: "note", cell: (symptom) => symptom.details },
+  ];
+  return card("Symptoms", null, table(columns, symptoms));
+}
+
+function workersCard(node, workers) {
+  const scriptColumn = (script) => ({ label: scriptTitle(script), cell: (worker) => scriptState(worker, script) });
+  const columns = [
+    { label: "Worker", kind: "value", cell: (worker) => worker["worker-id"] },
+    { label: "Host", cell: ({ host }) => host && h("a", { href: `#/hosts/${host}` }, host) },
+    ...scriptsOf(node).map(scriptColumn),
+    { label: "Devices", kind: "note", cell: ({ devices }) => devices?.replaceAll(",", ", ") },
+  ];
+  return card("Workers", null, table(columns, workers));
+}
+
 function scriptState(worker, script) {
-  const [status, code] = [worker[`${script}-script-status`], worker[`${script}-script-exit-code`]];
-  return (
-    status && [
-      statePill(status.toUpperCase().replace("-", "_")),
-      code && code !== "0" && h("span.quiet", ` with code ${code}`),
-    ]
-  );
-}
-
-// A script's output is read from its start, and no further than `MOST_BYTES`.
-async function readOutput(node, script, worker) {
-  let bytes = "";
-  try {
-    const reader = (
-      await request("GET", `/v1/${node.name}/logs`, { query: { script, worker }, signal: timeout() })
-    ).body.getReader();
-    for (let part; bytes.length <= MOST_BYTES && !(part = await reader.read()).done;)
-      bytes += Array.from(part.value.subarray(0, MOST_BYTES + 1), (byte) => String.fromCharCode(byte)).join("");
-    await reader.cancel();
-  } catch (error) {
-    return { bytes, problem: error.message };
-  }
-  return { bytes: bytes.slice(0, MOST_BYTES), isCut: bytes.length > MOST_BYTES };
-}
-
-function drawOutput(log, bytes) {
-  const screen = new Screen(log);
-  new Writer(screen, "", "stdout").write(bytes);
-  screen.paint();
-  log.scrollTop = log.scrollHeight;
-}
-
-function scriptCard(node, script, { bytes, isCut, problem }, workers, query) {
-  const title = `${sentenceCase(script.toUpperCase())} script`;
-  const attributes = {
-    "data-key": `${query.worker} ${bytes.length}`,
-    "data-unmanaged": true,
-    "data-script": script,
-    "data-empty": "No output.",
-    tabindex: 0,
-    role: "log",
-    "aria-label": `${title}'s output`,
-  };
-  return card(
-    title,
-    workers.length > 1 &&
-      h(
-        "div.push",
-        chooser(
-          `${title}'s worker`,
-          "worker",
-          query.worker ?? "0",
-          workers.map((_, index) => [`${index}`, `Worker ${index}`]),
-        ),
-      ),
-    h("pre.script", { tabindex: 0 }, node.metadata[`${script}-script`]),
-    h("div.log.short", attributes),
-    problem && h("p.problem", problem),
-    isCut &&
-      h(
-        "p.quiet",
-        `These are the first ${count(MOST_BYTES)} bytes; `,
-        h("code", `corral node logs ${lastPart(node.name)}`),
-        " prints them all.",
-      ),
-  );
+  const status = worker[`${script}-script-status`];
+  if (!status) return null;
+  const exitCode = worker[`${script}-script-exit-code`];
+  return [
+    statePill(status.toUpperCase().replace("-", "_")),
+    exitCode && exitCode !== "0" && h("span.quiet", ` with code ${exitCode}`),
+  ];
 }
