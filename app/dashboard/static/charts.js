@@ -1,101 +1,157 @@
-// Charts of readings, of use and of results.
+// Charts of devices' readings, of use and of results.
 
 import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
 import { clock, number, size } from "./format.js";
-import { ownerLabel, card } from "./parts.js";
+import { maximum, minimum, sum } from "./numbers.js";
+import { card, ownerLabel } from "./parts.js";
 
-const frame = (top, bottom, plot, first, last) =>
-  h(
-    "div.chart",
-    h("div.scale", h("span", top), h("span", bottom)),
-    plot,
-    h("div.ends", h("span", first), h("span", last)),
-  );
-const hue = (index) => ({ "--hue": (185 + 67 * index) % 360 });
-const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
-const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+// Puts labels at both ends of each of a plot's axes.
+function withAxes(plot, { top, bottom = "0", left, right }) {
+  const verticalAxis = h("div.scale", h("span", top), h("span", bottom));
+  const horizontalAxis = h("div.ends", h("span", left), h("span", right));
+  return h("div.chart", verticalAxis, plot, horizontalAxis);
+}
 
-const READINGS = {
-  utilization: ["Device use", () => 100, (value) => `${value}%`],
-  memoryUsed: ["Device memory", (peak) => 2 ** Math.ceil(Math.log2(peak + 1)), size],
-  temperature: ["Temperature", (peak) => Math.max(100, Math.ceil(peak)), (value) => `${value} °C`],
-  power: ["Power", (peak) => 100 * Math.ceil(peak / 100), (value) => `${value} W`],
+// Lines, of devices' readings
+
+export const MAX_CHARTED_DEVICES = 16;
+const FIRST_HUE = 185;
+const HUE_STEP = 67;
+
+// `axisTop` rounds the highest value up to the top of the chart.
+const FIGURES = {
+  utilization: {
+    title: "Device use",
+    axisTop: () => 100,
+    format: (value) => `${value}%`,
+  },
+  memoryUsed: {
+    title: "Device memory",
+    axisTop: (peak) => 2 ** Math.ceil(Math.log2(peak + 1)),
+    format: size,
+  },
+  temperature: {
+    title: "Temperature",
+    axisTop: (peak) => Math.max(100, Math.ceil(peak)),
+    format: (value) => `${value} °C`,
+  },
+  power: {
+    title: "Power",
+    axisTop: (peak) => 100 * Math.ceil(peak / 100),
+    format: (value) => `${value} W`,
+  },
 };
 
-// `histories` holds pairs of a device's name and its points. Each figure that has been measured gets a card.
-export function readings(histories, figures = Object.keys(READINGS)) {
-  const cards = figures.map((figure) => {
-    const [title, topFor, written] = READINGS[figure];
-    const measured = (points) =>
-      points.filter((point) => point[figure] != null).map((point) => [+new Date(point.time), point[figure]]);
-    const series = histories
-      .map(([name, points]) => [name, measured(points)])
-      .filter(([, points]) => points.length > 1);
-    const top = topFor(most(series.flatMap(([, points]) => points.map(([, value]) => value))));
-    return series.length > 0 && card(title, null, lines(`${title} over time`, series, top, written));
-  });
-  return cards.some(Boolean) && h("div.pair", { "data-key": "charts" }, cards);
+// A device has a `name` and its `readings`. Returns a card for each figure that has been measured, or null if none has.
+export function readingCharts(devices, figures = Object.keys(FIGURES)) {
+  const charted = devices.slice(0, MAX_CHARTED_DEVICES);
+  const cards = figures.map((figure) => readingCard(charted, figure)).filter(Boolean);
+  return cards.length ? h("div.pair", { "data-key": "charts" }, cards) : null;
 }
 
-function lines(label, series, top, written) {
-  const times = series.flatMap(([, points]) => points.map(([time]) => time));
-  const [first, last] = [least(times), most(times)];
-  const place = ([time, value]) =>
-    `${(100 * (time - first)) / (last - first || 1)},${100 - (100 * value) / (top || 1)}`;
-  const drawn = series.map(([, points], index) =>
-    h("polyline.owned", { points: points.map(place).join(" "), style: hue(index) }),
+function readingCard(devices, figure) {
+  const lines = devices
+    .map(({ name, readings }) => ({ name, points: pointsOf(readings, figure) }))
+    .filter((line) => line.points.length > 1);
+  if (!lines.length) return null;
+  return card(FIGURES[figure].title, null, lineChart(lines, FIGURES[figure]));
+}
+
+function pointsOf(readings, figure) {
+  const measured = readings.filter((reading) => reading[figure] != null);
+  return measured.map((reading) => ({ time: Date.parse(reading.time), value: reading[figure] }));
+}
+
+function lineChart(lines, { title, axisTop, format }) {
+  const allPoints = lines.flatMap((line) => line.points);
+  const times = allPoints.map((point) => point.time);
+  const start = minimum(times);
+  const end = maximum(times);
+  const top = axisTop(maximum(allPoints.map((point) => point.value)));
+
+  function coordinates({ time, value }) {
+    const x = (100 * (time - start)) / (end - start || 1);
+    const y = 100 - (100 * value) / (top || 1);
+    return `${x},${y}`;
+  }
+  const colour = (index) => ({ "--hue": (FIRST_HUE + HUE_STEP * index) % 360 });
+  const polylines = lines.map(({ points }, index) =>
+    h("polyline.owned", { points: points.map(coordinates).join(" "), style: colour(index) }),
   );
+  const legend = lines.map(({ name }, index) => h("span.owned.quiet", { style: colour(index) }, h("i.swatch"), name));
   const plot = h(
     "svg",
-    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
-    drawn,
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${title} over time` },
+    polylines,
   );
-  const names = series.map(([name], index) => h("span.owned.quiet", { style: hue(index) }, h("i.swatch"), name));
-  return [frame(written(top), "0", plot, clock(first), clock(last)), h("div.row.legend", names)];
+  return [withAxes(plot, { top: format(top), left: clock(start), right: clock(end) }), h("div.row.legend", legend)];
 }
 
-// One column for each period, of its rows' device-hours. A row has a `period` and a `name`.
-export function columns(periods, rows, written) {
-  const byPeriod = periods.map((period) => rows.filter((row) => row.period === period));
-  const top = most(byPeriod.map((some) => some.reduce((sum, row) => sum + row.deviceHours, 0))) || 1;
+// Stacked columns, of use
+
+// One column for each period, with a block for each of its rows. A row has a `period`, a `name` and `deviceHours`.
+export function usageChart(periods, rows, formatHours) {
+  const stacks = periods.map((period) => rows.filter((row) => row.period === period));
+  const totals = stacks.map((stack) => sum(stack, (row) => row.deviceHours));
+  const top = maximum(totals) || 1;
   const block = (row) =>
     h("i.owned", {
-      title: `${row.period}, ${row.name}: ${written(row.deviceHours)}`,
+      title: `${row.period}, ${row.name}: ${formatHours(row.deviceHours)}`,
       style: { ...colourOf(row.name), height: `${(100 * row.deviceHours) / top}%` },
     });
-  const plot = h(
-    "div.columns",
-    { role: "img", "aria-label": "Device-hours over time" },
-    byPeriod.map((some) => h("div", some.map(block))),
-  );
+  const columns = stacks.map((stack) => h("div", stack.map(block)));
+  const plot = h("div.columns", { role: "img", "aria-label": "Device-hours over time" }, columns);
+  const names = [...new Set(rows.map((row) => row.name))];
   return [
-    frame(written(top), "0", plot, periods[0], periods.at(-1)),
-    h("div.row.legend", [...new Set(rows.map((row) => row.name))].map(ownerLabel)),
+    withAxes(plot, { top: formatHours(top), left: periods[0], right: periods.at(-1) }),
+    h("div.row.legend", names.map(ownerLabel)),
   ];
 }
 
-// A point has `x`, `y` and a `title`. Positive values that span a factor of 100, as learning rates do, get a logarithmic scale.
-export function scatter(label, points) {
-  const [across, up] = [scale(points.map((point) => point.x)), scale(points.map((point) => point.y))];
-  const dot = ({ x, y, title }) =>
-    h("i", { title, style: { left: `${2 + 96 * across.place(x)}%`, bottom: `${4 + 92 * up.place(y)}%` } });
+// Dots, of a sweep's results
+
+// Positive values that span this factor, as learning rates do, get a logarithmic scale.
+const LOGARITHMIC_SPAN = 100;
+// In percent. They keep the outermost dots inside the plot.
+const X_MARGIN = 2;
+const Y_MARGIN = 4;
+
+// A point has `x`, `y` and a `title`.
+export function scatterPlot(label, points) {
+  const xScale = scaleFor(points.map((point) => point.x));
+  const yScale = scaleFor(points.map((point) => point.y));
+  const inset = (share, margin) => `${margin + (100 - 2 * margin) * share}%`;
+  function dot({ x, y, title }) {
+    const style = { left: inset(xScale.position(x), X_MARGIN), bottom: inset(yScale.position(y), Y_MARGIN) };
+    return h("i", { title, style });
+  }
   const plot = h("div.dots", { role: "img", "aria-label": label }, points.map(dot));
-  return frame(up.last, up.first, plot, across.first, across.last);
+  return withAxes(plot, { top: yScale.last, bottom: yScale.first, left: xScale.first, right: xScale.last });
 }
 
-function scale(values) {
-  if (!values.every((value) => typeof value === "number")) {
-    const names = [...new Set(values.map(String))];
-    return {
-      first: names[0],
-      last: names.at(-1),
-      place: (value) => names.indexOf(String(value)) / (names.length - 1 || 1),
-    };
-  }
-  const [low, high] = [least(values), most(values)];
-  const isLogarithmic = low > 0 && high >= 100 * low;
-  const stretch = isLogarithmic ? Math.log : (value) => value;
-  const place = (value) => (stretch(value) - stretch(low)) / (stretch(high) - stretch(low) || 1);
-  return { first: number(low), last: number(high) + (isLogarithmic ? " (log)" : ""), place };
+// A scale has labels for its ends, `first` and `last`, and gives each value a `position` from 0 to 1.
+function scaleFor(values) {
+  return values.every((value) => typeof value === "number") ? numericScale(values) : categoryScale(values);
+}
+
+function numericScale(values) {
+  const low = minimum(values);
+  const high = maximum(values);
+  const isLogarithmic = low > 0 && high >= LOGARITHMIC_SPAN * low;
+  const transform = isLogarithmic ? Math.log : (value) => value;
+  return {
+    first: number(low),
+    last: isLogarithmic ? `${number(high)} (log)` : number(high),
+    position: (value) => (transform(value) - transform(low)) / (transform(high) - transform(low) || 1),
+  };
+}
+
+function categoryScale(values) {
+  const names = [...new Set(values.map(String))];
+  return {
+    first: names[0],
+    last: names.at(-1),
+    position: (value) => names.indexOf(String(value)) / (names.length - 1 || 1),
+  };
 }

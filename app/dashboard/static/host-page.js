@@ -1,7 +1,7 @@
 // One host: what is enforced on it, who holds its devices, and their history.
 
 import { call, get, path } from "./api.js";
-import { readings } from "./charts.js";
+import { readingCharts } from "./charts.js";
 import { devicesOf, hostButton, hostState } from "./devices.js";
 import { h } from "./dom.js";
 import { elapsed, lastPart } from "./format.js";
@@ -25,7 +25,7 @@ export async function render({ me, parts, query }) {
     ["State", ([, { enforced }]) => (enforced ? pill("good", "Enforced") : pill("warn", "Not enforced"))],
     ["Detail", ([, { message }]) => message, "note"],
   ];
-  const charts = readings(Object.entries(history.devices).slice(0, MOST_CHARTED));
+  const charts = readingCharts(Object.entries(history.devices).map(([name, readings]) => ({ name, readings })));
   return [
     heading(
       [h("span.quiet", "Host "), lastPart(host.name)],

@@ -1,7 +1,7 @@
 // One job: its state, output, devices, tasks and files.
 
 import { listAll, get, path } from "./api.js";
-import { readings } from "./charts.js";
+import { readingCharts } from "./charts.js";
 import { h } from "./dom.js";
 import {
   elapsed,
@@ -173,7 +173,10 @@ async function charts(job, tasks) {
   const series = started.flatMap((task) =>
     task.deviceIds.map((id) => [id.length > 22 ? `${id.slice(0, 12)}…` : id, pointsOf(task, id)]),
   );
-  return readings(series.slice(0, MOST_CHARTED), ["utilization", "memoryUsed"]);
+  return readingCharts(
+    series.map(([name, readings]) => ({ name, readings })),
+    ["utilization", "memoryUsed"],
+  );
 }
 
 function taskCard(job, tasks, query) {

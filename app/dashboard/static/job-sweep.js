@@ -1,7 +1,7 @@
 // An array's elements, as a table of parameters, states and metrics, and as a plot.
 
 import { listAll } from "./api.js";
-import { scatter } from "./charts.js";
+import { scatterPlot } from "./charts.js";
 import { h } from "./dom.js";
 import { count, number, sentenceCase } from "./format.js";
 import { showTask } from "./job-output.js";
@@ -136,6 +136,6 @@ function plot(results, fields, [xId, xTitle, x], [yId, yTitle, y]) {
       points.length < results.length &&
         h("span.quiet", `${count(points.length)} of ${count(results.length)} are plotted.`),
     ),
-    points.length > 0 && scatter(`${yTitle} against ${xTitle}`, points),
+    points.length > 0 && scatterPlot(`${yTitle} against ${xTitle}`, points),
   );
 }
