@@ -1,108 +1,84 @@
-// A host's devices as tiles, and what an admin can do with a host.
+// A host's devices as tiles.
 
-import { call } from "./api.js";
 import { colourOf } from "./colours.js";
 import { h } from "./dom.js";
-import { elapsed, clock, lastPart, shortName } from "./format.js";
-import { act, ask, asText, asTime, button, checkField, textField, timeField } from "./forms.js";
-import { addressOf, meter, pill, statePill } from "./parts.js";
+import { elapsed, joinPresent, shortName } from "./format.js";
+import { devicesOf, drainsLater } from "./hosts.js";
+import { addressOf, meter } from "./parts.js";
 
-export const devicesOf = (host) => host.deviceGroups.flatMap((group) => group.devices);
-export const isHeld = (device) => Boolean(device.allocatedTo || device.shares?.length);
-const drainsLater = (host) => host.state !== "AWAY" && new Date(host.drain?.at) > Date.now();
+const GIB = 2 ** 30;
+// The classes of a tile's second line, by the tile's tone. A "reason" wraps, so that all of it can be read.
+const DETAIL_CLASSES = { bad: "reason", info: "reason", warn: "clip flag" };
 
-export function hostState(host) {
-  if (host.state === "READY") return null;
-  return [
-    drainsLater(host) ? pill("warn", `Drains at ${clock(host.drain.at)}`) : statePill(host.state),
-    h("span.quiet", host.away ?? host.drain?.reason),
-  ];
+// `titles` maps the resource names of the jobs that are known to their titles.
+export function deviceTiles(host, titles) {
+  const tiles = devicesOf(host).map((device, index) => deviceTile(device, index, host, titles));
+  return h("div.devices", tiles);
 }
-
-export function hostButton(me, host) {
-  const name = lastPart(host.name);
-  const content = () => [
-    textField("Reason", "reason", null, "a new fan"),
-    timeField("Empty by (now, if left out)", "at"),
-    checkField("Stop what still runs then, and queue it again", "evict"),
-  ];
-  const drain = () =>
-    ask(`Drain ${name}`, "Drain", content(), (typed) =>
-      call("POST", `/v1/${host.name}:drain`, {
-        reason: asText(typed.reason),
-        at: asTime(typed.at),
-        evict: Boolean(typed.evict),
-      }),
-    );
-  const resume = () => act(() => call("POST", `/v1/${host.name}:resume`, {}), `${name} is back in service.`);
-  return me.admin && (host.drain ? button("Resume", name, resume) : button("Drain", name, drain));
-}
-
-// Its tone, and its two lines.
-function condition(device, host, titles) {
-  const titleOf = (name) => titles.get(name) ?? shortName(name);
-  const holder = device.allocatedTo && titleOf(device.allocatedTo);
-  const outsider = device.outsideProcesses?.[0];
-  if (!device.healthy) return ["bad", "Unhealthy", device.healthDescription];
-  if (outsider)
-    return [
-      "outside",
-      "Outside use",
-      [outsider.user, outsider.command].filter(Boolean).join(" · ") || "an unseen process",
-    ];
-  if (device.shares?.length)
-    return [
-      "info",
-      "Shared",
-      device.shares.map((share) => `${share.heldBy ?? titleOf(share.allocatedTo)} ${share.deviceMemory}`).join(", "),
-    ];
-  if (device.idleSince)
-    return ["warn", holder, [`Idle ${elapsed(device.idleSince)}`, device.heldBy].filter(Boolean).join(" · ")];
-  if (holder) return ["owned", holder, device.heldBy ? `${device.heldBy} · ${elapsed(device.heldSince)}` : ""];
-  if (device.reservedFor) return ["free", "Reserved", `for ${shortName(device.reservedFor)}`];
-  return [
-    "free",
-    device.excluded ? "Excluded" : host.state === "READY" || drainsLater(host) ? "Free" : "Out of service",
-    "",
-  ];
-}
-
-// `titles` has the names of the jobs that are known, by resource.
-export const deviceTiles = (host, titles) =>
-  h(
-    "div.devices",
-    devicesOf(host).map((device, index) => deviceTile(device, index, host, titles)),
-  );
 
 function deviceTile(device, index, host, titles) {
-  const [tone, title, detail] = condition(device, host, titles);
-  const { utilization, memoryUsed, memoryTotal, temperature, power } = device.reading ?? {};
-  const use = utilization == null ? null : `${Math.round(utilization)}%`;
-  const memory = memoryTotal && `${Math.round(memoryUsed / 2 ** 30)}/${Math.round(memoryTotal / 2 ** 30)} GiB`;
-  const label = [
-    device.id,
-    title,
-    detail,
-    use && `${use} busy`,
-    memory,
-    temperature && `${temperature} °C`,
-    power && `${Math.round(power)} W`,
-  ]
-    .filter(Boolean)
-    .join("\n");
-  const href =
-    (tone !== "bad" && device.allocatedTo && addressOf(device.allocatedTo)) ||
-    `#/${host.name}?device=${encodeURIComponent(device.id)}`;
+  const { tone, title, detail } = statusOf(device, host, titles);
+  const { use, memory, temperature, power } = formatReading(device.reading ?? {});
+  const tooltip = joinPresent([device.id, title, detail, use && `${use} busy`, memory, temperature, power], "\n");
+  const attributes = {
+    class: tone,
+    href: tileAddress(device, host),
+    title: tooltip,
+    "aria-label": tooltip,
+    style: device.heldBy && colourOf(device.heldBy),
+  };
+  const isFlagged = tone === "bad" || tone === "outside";
+  const showsReading = tone !== "free";
   return h(
     "a.device",
-    { class: tone, href, title: label, "aria-label": label, style: device.heldBy && colourOf(device.heldBy) },
-    h("strong.clip", { class: ["bad", "outside"].includes(tone) && "flag" }, h("span.index", index), title),
-    h(
-      "span",
-      { class: ["bad", "info"].includes(tone) ? "reason" : tone === "warn" ? "clip flag" : "clip quiet" },
-      detail,
-    ),
-    tone !== "free" && use && meter(utilization / 100),
-    tone !== "free" && (use || memory) && h("span.figures", h("span", use), h("span", memory)),
+    attributes,
+    h("strong.clip", { class: isFlagged && "flag" }, h("span.index", index), title),
+    h("span", { class: DETAIL_CLASSES[tone] ?? "clip quiet" }, detail),
+    showsReading && use && meter(device.reading.utilization / 100),
+    showsReading && (use || memory) && h("span.figures", h("span", use), h("span", memory)),
   );
+}
+
+// A tile leads to the work that holds its device, unless the device itself needs looking at.
+function tileAddress(device, host) {
+  const holderAddress = device.healthy && device.allocatedTo && addressOf(device.allocatedTo);
+  return holderAddress || `#/${host.name}?device=${encodeURIComponent(device.id)}`;
+}
+
+function formatReading({ utilization, memoryUsed, memoryTotal, temperature, power }) {
+  return {
+    use: utilization == null ? null : `${Math.round(utilization)}%`,
+    memory: memoryTotal ? `${Math.round(memoryUsed / GIB)}/${Math.round(memoryTotal / GIB)} GiB` : null,
+    temperature: temperature ? `${temperature} °C` : null,
+    power: power ? `${Math.round(power)} W` : null,
+  };
+}
+
+// The most pressing thing to say of a device: the tile's `tone`, and its two lines, `title` and `detail`.
+function statusOf(device, host, titles) {
+  const titleOf = (resource) => titles.get(resource) ?? shortName(resource);
+  const holder = device.allocatedTo && titleOf(device.allocatedTo);
+  const outsider = device.outsideProcesses?.[0];
+
+  if (!device.healthy) return { tone: "bad", title: "Unhealthy", detail: device.healthDescription };
+  if (outsider) {
+    const detail = joinPresent([outsider.user, outsider.command], " · ") || "an unseen process";
+    return { tone: "outside", title: "Outside use", detail };
+  }
+  if (device.shares?.length) {
+    const shares = device.shares.map((share) => `${share.heldBy ?? titleOf(share.allocatedTo)} ${share.deviceMemory}`);
+    return { tone: "info", title: "Shared", detail: shares.join(", ") };
+  }
+  if (device.idleSince) {
+    const detail = joinPresent([`Idle ${elapsed(device.idleSince)}`, device.heldBy], " · ");
+    return { tone: "warn", title: holder, detail };
+  }
+  if (holder) {
+    const detail = device.heldBy && `${device.heldBy} · ${elapsed(device.heldSince)}`;
+    return { tone: "owned", title: holder, detail };
+  }
+  if (device.reservedFor) return { tone: "free", title: "Reserved", detail: `for ${shortName(device.reservedFor)}` };
+  if (device.excluded) return { tone: "free", title: "Excluded" };
+  const isInService = host.state === "READY" || drainsLater(host);
+  return { tone: "free", title: isInService ? "Free" : "Out of service" };
 }

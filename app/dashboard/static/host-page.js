@@ -1,105 +1,114 @@
 // One host: what is enforced on it, who holds its devices, and their history.
 
 import { call, get, path } from "./api.js";
-import { readingCharts } from "./charts.js";
-import { devicesOf, hostButton, hostState } from "./devices.js";
+import { MAX_CHARTED_DEVICES, readingCharts } from "./charts.js";
+import { confirmDialog } from "./dialogs.js";
 import { h } from "./dom.js";
-import { elapsed, lastPart } from "./format.js";
-import { button, confirm } from "./forms.js";
-import { ownerLabel, card, chooser, facts, heading, link, pill, statePill, table } from "./parts.js";
+import { elapsed, joinPresent, lastPart } from "./format.js";
+import { button } from "./forms.js";
+import { describeDeviceGroup, devicesOf, drainOrResumeButton, hostProblem } from "./hosts.js";
+import { card, chooser, factsCard, heading, link, ownerLabel, pill, statePill } from "./parts.js";
+import { table } from "./table.js";
 
-const ENFORCED = {
+const ISOLATION_LABELS = {
   devices: "Jobs open only their own devices",
   readOnly: "Read-only disks and volumes",
   memory: "Limits on memory",
   cpus: "Weights on CPUs",
 };
-const MOST_CHARTED = 16;
+const SECONDS_TO_RESET = 120;
 
-export async function render({ me, parts, query }) {
-  const route = path("v1", "hosts", parts[0] ?? "?");
+export async function render({ me, parts: [name = "?"], query }) {
+  const route = path("v1", "hosts", name);
   const [host, history] = await Promise.all([get(route), get(`${route}/history`, { deviceId: query.device })]);
-  const devices = devicesOf(host);
-  const enforcement = [
-    ["What", ([name]) => ENFORCED[name]],
-    ["State", ([, { enforced }]) => (enforced ? pill("good", "Enforced") : pill("warn", "Not enforced"))],
-    ["Detail", ([, { message }]) => message, "note"],
-  ];
-  const charts = readingCharts(Object.entries(history.devices).map(([name, readings]) => ({ name, readings })));
   return [
     heading(
       [h("span.quiet", "Host "), lastPart(host.name)],
-      hostState(host) ?? statePill(host.state),
+      hostProblem(host) ?? statePill(host.state),
       host.simulated && pill("neutral", "Simulated"),
-      h("div.push", hostButton(me, host)),
+      h("div.push", drainOrResumeButton(me, host)),
     ),
-    h(
-      "section.card",
-      { "data-key": "facts" },
-      facts([
-        ["Pool", host.pool],
-        ["Address", host.address],
-        ["Devices", host.deviceGroups.map((group) => `${group.devices.length} × ${group.deviceName}`).join(", ")],
-        ["Free CPUs", host.freeCpus != null && `${host.freeCpus} of ${host.cpus}`],
-        ["Memory", host.memory],
-        ["Drained by", host.drain?.account],
-      ]),
-    ),
-    card(
-      "Devices",
-      null,
-      table(deviceColumns(me, host, devices), devices, (device) => device.id),
-    ),
-    h(
-      "div.row",
-      { "data-key": "history" },
-      h("h2", "History"),
-      chooser("Device", "device", query.device ?? "", [
-        ["", devices.length > MOST_CHARTED ? `The first ${MOST_CHARTED} devices` : "All devices"],
-        ...devices.map(({ id }) => [id]),
-      ]),
-      !charts && h("span.quiet", "Nothing has been measured."),
-    ),
-    charts,
-    host.isolation && card("What the kernel enforces", null, table(enforcement, Object.entries(host.isolation))),
+    hostFacts(host),
+    devicesCard(me, host),
+    historySection(host, history, query.device),
+    host.isolation && isolationCard(host.isolation),
   ];
 }
 
-function deviceColumns(me, host, devices) {
-  const holder = (held) =>
-    h(
-      "div.row",
-      link(held.allocatedTo),
-      ownerLabel(held.heldBy),
-      held.deviceMemory,
-      held.heldSince && h("span.quiet", `for ${elapsed(held.heldSince)}`),
-    );
-  const outsider = ({ user, command, pid }) =>
-    h("div", pill("outside", "Outside use"), ` ${[user, command, pid].filter(Boolean).join(" · ")}`);
-  const reset = ({ id }) =>
-    confirm(`Reset ${id}?`, "Reset the device", "It must be free. If the reset works, it is in service again.", () =>
-      call("POST", `/v1/${host.name}:resetDevice`, { deviceId: id }, {}, 120),
-    );
-  return [
-    ["Index", (device) => devices.indexOf(device), "value"],
-    ["Device", (device) => h("span.mono", device.id)],
-    [
-      "Held by",
-      (device) => [
-        device.shares?.length ? device.shares.map(holder) : device.allocatedTo && holder(device),
-        device.outsideProcesses?.map(outsider),
-      ],
-    ],
-    [
-      "Health",
-      (device) =>
-        device.healthy
-          ? device.excluded
-            ? "Excluded"
-            : "Healthy"
-          : [pill("bad", "Unhealthy"), " ", device.healthDescription],
-      "note",
-    ],
-    ["Actions", (device) => me.admin && !device.healthy && button("Reset", device.id, () => reset(device)), "actions"],
+function hostFacts(host) {
+  return factsCard([
+    { label: "Pool", value: host.pool },
+    { label: "Address", value: host.address },
+    { label: "Devices", value: host.deviceGroups.map(describeDeviceGroup).join(", ") },
+    { label: "Free CPUs", value: host.freeCpus != null && `${host.freeCpus} of ${host.cpus}` },
+    { label: "Memory", value: host.memory },
+    { label: "Drained by", value: host.drain?.account },
+  ]);
+}
+
+function devicesCard(me, host) {
+  const devices = devicesOf(host);
+  const resetButton = (device) => button("Reset", device.id, () => resetDevice(host, device));
+  const columns = [
+    { label: "Index", kind: "value", cell: (device) => devices.indexOf(device) },
+    { label: "Device", cell: (device) => h("span.mono", device.id) },
+    { label: "Held by", cell: holdersOf },
+    { label: "Health", kind: "note", cell: healthOf },
+    { label: "Actions", kind: "actions", cell: (device) => me.admin && !device.healthy && resetButton(device) },
   ];
+  const list = table(columns, devices, (device) => device.id);
+  return card("Devices", null, list);
+}
+
+function holdersOf(device) {
+  const holders = device.shares?.length ? device.shares.map(holderRow) : device.allocatedTo && holderRow(device);
+  return [holders, device.outsideProcesses?.map(outsideProcessRow)];
+}
+
+// Takes a whole device, or one share of it.
+function holderRow({ allocatedTo, heldBy, deviceMemory, heldSince }) {
+  const since = heldSince && h("span.quiet", `for ${elapsed(heldSince)}`);
+  return h("div.row", link(allocatedTo), ownerLabel(heldBy), deviceMemory, since);
+}
+
+function outsideProcessRow({ user, command, pid }) {
+  return h("div", pill("outside", "Outside use"), ` ${joinPresent([user, command, pid], " · ")}`);
+}
+
+function healthOf(device) {
+  if (!device.healthy) return [pill("bad", "Unhealthy"), " ", device.healthDescription];
+  return device.excluded ? "Excluded" : "Healthy";
+}
+
+function resetDevice(host, device) {
+  confirmDialog({
+    title: `Reset ${device.id}?`,
+    consequence: "It must be free. If the reset works, it is in service again.",
+    confirmLabel: "Reset the device",
+    onConfirm: () => call("POST", `/v1/${host.name}:resetDevice`, { deviceId: device.id }, {}, SECONDS_TO_RESET),
+  });
+}
+
+function historySection(host, history, chosenId = "") {
+  const ids = devicesOf(host).map((device) => device.id);
+  const allLabel = ids.length > MAX_CHARTED_DEVICES ? `The first ${MAX_CHARTED_DEVICES} devices` : "All devices";
+  const charts = readingCharts(Object.entries(history.devices).map(([name, readings]) => ({ name, readings })));
+  const titleRow = h(
+    "div.row",
+    { "data-key": "history" },
+    h("h2", "History"),
+    chooser("Device", "device", chosenId, [["", allLabel], ...ids]),
+    !charts && h("span.quiet", "Nothing has been measured."),
+  );
+  return [titleRow, charts];
+}
+
+function isolationCard(isolation) {
+  const rows = Object.entries(isolation).map(([name, status]) => ({ name, ...status }));
+  const columns = [
+    { label: "What", cell: (row) => ISOLATION_LABELS[row.name] },
+    { label: "State", cell: (row) => (row.enforced ? pill("good", "Enforced") : pill("warn", "Not enforced")) },
+    { label: "Detail", kind: "note", cell: (row) => row.message },
+  ];
+  return card("What the kernel enforces", null, table(columns, rows));
 }
