@@ -17,8 +17,8 @@ import {
   timeUntil,
 } from "./format.js";
 import { act, button, refresh } from "./forms.js";
-import { buttonsForSeveral, isSelectable, rowButtons } from "./job-actions.js";
-import { submitJob } from "./job-forms.js";
+import { selectionButtons, isSelectable, rowButtons } from "./job-actions.js";
+import { openSubmitForm } from "./job-forms.js";
 import {
   ownerLabel,
   card,
@@ -100,7 +100,7 @@ export async function render({ me, query, visit }) {
         names.length > 1 &&
           chooser("Pool", "pool", query.pool ?? "", [["", "All pools"], ...names.map((name) => [name])]),
         me.admin && bookButton(),
-        maySubmit(me) && button("Submit a job", null, () => act(() => submitJob(me)), "primary"),
+        maySubmit(me) && button("Submit a job", null, () => act(() => openSubmitForm(me)), "primary"),
       ),
     ),
     plan?.spans?.length > 0 &&
@@ -134,7 +134,7 @@ export async function render({ me, query, visit }) {
       h(
         "div.card.row.selection",
         { "data-key": "selection" },
-        buttonsForSeveral(selected, (job) => selection.delete(job.id)),
+        selectionButtons(selected, (job) => selection.delete(job.id)),
       ),
   ];
 }
