@@ -1,67 +1,73 @@
-// Devices that are booked for a time.
+// Devices that are booked for a time. The API calls a booking a reservation.
 
-import { listAll, call } from "./api.js";
+import { call, listAll } from "./api.js";
+import { confirmDialog, formDialog } from "./dialogs.js";
+import { asNames, asText, asTime, numberField, poolField, textField, timeField } from "./fields.js";
 import { clock, lastPart } from "./format.js";
-import { act, ask, asText, asTime, button, confirm, numberField, poolField, textField, timeField } from "./forms.js";
-import { ownerLabel, card, statePill, table } from "./parts.js";
+import { act, button } from "./forms.js";
+import { card, ownerLabel, statePill } from "./parts.js";
+import { byName, table } from "./table.js";
 
+// The current and coming bookings in `pool`, or in all pools. Null if there are none.
 export async function bookingsCard(me, pool) {
-  const bookings = (await listAll("/v1/reservations", "reservations")).filter(
-    (each) => each.state !== "EXPIRED" && (!pool || each.pool === pool),
-  );
-  const remove = (booking) =>
-    confirm(
-      `Delete booking ${lastPart(booking.name)}?`,
-      "Delete the booking",
-      "Its devices are open to everyone again.",
-      () => call("DELETE", `/v1/${booking.name}`),
-    );
+  const reservations = await listAll("/v1/reservations", "reservations");
+  const bookings = reservations.filter((booking) => booking.state !== "EXPIRED" && (!pool || booking.pool === pool));
+  if (!bookings.length) return null;
   const columns = [
-    ["Booking", (each) => lastPart(each.name)],
-    ["State", (each) => statePill(each.state)],
-    ["Pool", (each) => each.pool],
-    ["For", (each) => (each.accounts.length ? each.accounts.map((name) => [ownerLabel(name), " "]) : "nobody")],
-    ["In use", (each) => `${each.slotsInUse} of ${each.slots}`, "number"],
-    ["From", (each) => clock(each.startTime), "number"],
-    ["Until", (each) => clock(each.endTime), "number"],
-    [
-      "Actions",
-      (each) => me.admin && button("Delete", `booking ${lastPart(each.name)}`, () => remove(each), "danger"),
-      "actions",
-    ],
+    { label: "Booking", cell: (booking) => lastPart(booking.name) },
+    { label: "State", cell: (booking) => statePill(booking.state) },
+    { label: "Pool", cell: (booking) => booking.pool },
+    { label: "For", cell: bookedFor },
+    { label: "In use", kind: "number", cell: (booking) => `${booking.slotsInUse} of ${booking.slots}` },
+    { label: "From", kind: "number", cell: (booking) => clock(booking.startTime) },
+    { label: "Until", kind: "number", cell: (booking) => clock(booking.endTime) },
+    { label: "Actions", kind: "actions", cell: (booking) => me.admin && deleteButton(booking) },
   ];
-  return (
-    bookings.length > 0 &&
-    card(
-      "Bookings",
-      null,
-      table(columns, bookings, (each) => each.name),
-    )
-  );
+  return card("Bookings", null, table(columns, bookings, byName));
 }
 
-export const bookButton = () => button("Book devices", null, () => act(book));
+const bookedFor = ({ accounts }) => (accounts.length ? accounts.map((name) => [ownerLabel(name), " "]) : "nobody");
 
-async function book() {
-  const content = [
-    textField("Name", "name", null, "deadline", { required: true }),
-    poolField(await listAll("/v1/pools", "pools")),
-    numberField("Devices", "slots", 1, { min: 1, required: true }),
-    textField("Device model", "model", null, "any"),
-    timeField("From", "startTime"),
-    timeField("Until", "endTime", null, { required: true }),
-    textField("For accounts", "accounts", null, "names; none keeps them empty"),
-  ];
-  ask("Book devices", "Book", content, (typed) => {
-    const accounts = typed.accounts.split(/[\s,]+/).filter(Boolean);
-    const booking = {
-      pool: typed.pool,
-      slots: +typed.slots,
-      model: asText(typed.model),
-      startTime: asTime(typed.startTime),
-      endTime: asTime(typed.endTime),
-      accounts,
-    };
-    return call("POST", "/v1/reservations", booking, { reservationId: typed.name });
+function deleteButton({ name }) {
+  const subject = `booking ${lastPart(name)}`;
+  const confirmDelete = () =>
+    confirmDialog({
+      title: `Delete ${subject}?`,
+      consequence: "Its devices are open to everyone again.",
+      confirmLabel: "Delete the booking",
+      onConfirm: () => call("DELETE", `/v1/${name}`),
+    });
+  return button("Delete", subject, confirmDelete, "danger");
+}
+
+export const bookButton = () => button("Book devices", null, () => act(openBookingForm));
+
+async function openBookingForm() {
+  const pools = await listAll("/v1/pools", "pools");
+  formDialog({
+    title: "Book devices",
+    submitLabel: "Book",
+    content: [
+      textField({ label: "Name", name: "name", placeholder: "deadline", required: true }),
+      poolField(pools),
+      numberField({ label: "Devices", name: "slots", value: 1, min: 1, required: true }),
+      textField({ label: "Device model", name: "model", placeholder: "any" }),
+      timeField({ label: "From", name: "startTime" }),
+      timeField({ label: "Until", name: "endTime", required: true }),
+      textField({ label: "For accounts", name: "accounts", placeholder: "names; none keeps them empty" }),
+    ],
+    onSubmit: createBooking,
   });
+}
+
+function createBooking(typed) {
+  const booking = {
+    pool: typed.pool,
+    slots: Number(typed.slots),
+    model: asText(typed.model),
+    startTime: asTime(typed.startTime),
+    endTime: asTime(typed.endTime),
+    accounts: asNames(typed.accounts),
+  };
+  return call("POST", "/v1/reservations", booking, { reservationId: typed.name });
 }

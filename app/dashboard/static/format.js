@@ -115,6 +115,9 @@ export const commandOf = (job) => (Array.isArray(job.command) ? job.command.map(
 
 export const titleOf = (job) => job.displayName || commandOf(job) || job.plugin?.type || "";
 
+// The API gives a duration in seconds, such as "5400s".
+export const timeLimitOf = (job) => duration(parseFloat(job.timeLimit));
+
 // Maps each job's resource name to its title.
 export const titlesByName = (jobs) => new Map(jobs.map((job) => [job.name, titleOf(job)]));
 

@@ -1,182 +1,103 @@
 // What runs, what waits and why, and what has ended.
 
-import { listAll, get, path } from "./api.js";
+import { get, listAll, path } from "./api.js";
 import { bookButton, bookingsCard } from "./bookings.js";
 import { h } from "./dom.js";
-import {
-  elapsed,
-  clock,
-  count,
-  duration,
-  lastPart,
-  nameOfEntry,
-  percent,
-  shortNames,
-  slotsOf,
-  titleOf,
-  timeUntil,
-} from "./format.js";
-import { act, button, refresh } from "./forms.js";
-import { selectionButtons, isSelectable, rowButtons } from "./job-actions.js";
+import { count, lastPart, titlesByName } from "./format.js";
+import { act, button } from "./forms.js";
+import { isSelectable, selectionButtons } from "./job-actions.js";
 import { openSubmitForm } from "./job-forms.js";
-import {
-  ownerLabel,
-  card,
-  chooser,
-  empty,
-  failuresPill,
-  heading,
-  rowLimit,
-  link,
-  meter,
-  pill,
-  queryBox,
-  showMore,
-  statePill,
-  table,
-  tabs,
-} from "./parts.js";
+import { sum } from "./numbers.js";
+import { card, chooser, empty, heading, queryBox, rowLimit, showMore, tabs } from "./parts.js";
+import { activeEntries, endedEntries, hasSearchWords, isSearch } from "./queue-entries.js";
+import { ENDED_COLUMNS, entriesTable, RUNNING_COLUMNS, WAITING_COLUMNS } from "./queue-table.js";
 import { maySubmit } from "./rights.js";
 import { timeline } from "./timeline.js";
 
+const USUAL_ROWS = 50;
+const TABS = [
+  ["", "Active"],
+  ["ended", "Ended"],
+];
+const WHOSE_JOBS = [
+  ["", "Everyone"],
+  ["me", "Mine"],
+];
+
+// `jobsInPool` says how many such jobs there are in all, where the API counts them.
+const RUNNING = {
+  title: "Running",
+  columns: RUNNING_COLUMNS,
+  jobsInPool: (pool) => pool.runningJobs,
+  emptyTitle: "Nothing is running",
+  emptyAdvice: "Jobs and nodes that hold devices show here.",
+};
+const WAITING = {
+  title: "Waiting",
+  columns: WAITING_COLUMNS,
+  jobsInPool: (pool) => pool.queuedJobs,
+  emptyTitle: "Nothing is waiting",
+  emptyAdvice: "A job that has to wait shows here, with the reason.",
+};
+const ENDED = {
+  title: "Ended",
+  columns: ENDED_COLUMNS,
+  emptyTitle: "No job has ended yet",
+  emptyAdvice: "They are kept here, with their logs and files.",
+};
+
 export async function render({ me, query, visit }) {
-  const limit = rowLimit(query.limit, 50);
-  const isNarrowed = Boolean(query.find?.trim() || query.who);
+  const limit = rowLimit(query.limit, USUAL_ROWS);
   const showsActive = query.show !== "ended";
-  const showsEnded = !showsActive || Boolean(query.find?.trim());
-  const search = (states, orderBy) => searchJobs(me, query, states, orderBy, limit + 1);
+  const showsEnded = !showsActive || hasSearchWords(query);
+  const showsPlans = showsActive && !isSearch(query);
+
   const pools = await listAll("/v1/pools", "pools");
-  const names = pools.map((pool) => lastPart(pool.name));
-  const inView = pools.filter((pool) => !query.pool || lastPart(pool.name) === query.pool);
+  const poolNames = pools.map((pool) => lastPart(pool.name));
+  // One entry more than is shown tells whether a list goes on.
   const [active, ended, bookings, plan] = await Promise.all([
-    showsActive &&
-      (isNarrowed
-        ? Promise.all([search(["RUNNING", "STOPPING"]), search(["QUEUED"], "queuePosition")])
-        : wholeQueue(query.pool, limit + 1)),
-    showsEnded && search(["SUCCEEDED", "FAILED", "CANCELLED"], "endTime desc"),
-    showsActive && !isNarrowed && bookingsCard(me, query.pool),
-    showsActive && !isNarrowed && planOf(query.pool ?? names[0]),
+    showsActive ? activeEntries(me, query, limit + 1) : null,
+    showsEnded ? endedEntries(me, query, limit + 1) : null,
+    showsPlans ? bookingsCard(me, query.pool) : null,
+    showsPlans ? readPlan(query.pool ?? poolNames[0]) : null,
   ]);
-  const entries = [...(active || []), ended || []].flatMap((some) => some.slice(0, limit));
-  const selection = (visit.selection ??= new Set());
-  const selected = entries
-    .filter(({ job }) => job && selection.has(job.id) && isSelectable(me, job))
-    .map(({ job }) => job);
 
-  // The totals count jobs, and the lists have nodes too, so a total is given only for a list that is cut short.
-  const total = (key) =>
-    !isNarrowed &&
-    key &&
-    h("span.quiet", `${count(limit)} shown, of ${count(inView.reduce((sum, pool) => sum + pool[key], 0))} jobs`);
-  const section = (title, some, own, totalKey, ...advice) =>
-    card(
-      title,
-      some.length > limit ? total(totalKey) : some.length > 0 && h("span.quiet", count(some.length)),
-      some.length
-        ? h(
-            "div.jobs",
-            table(columns(me, own, some.slice(0, limit), selection), some.slice(0, limit), (entry) => entry.job?.id),
-          )
-        : isNarrowed
-          ? h("p.quiet", "No job matches.")
-          : empty(...advice),
-      some.length > limit && showMore("limit", limit),
-    );
-  const titles = new Map(entries.filter(({ job }) => job).map(({ job }) => [job.name, titleOf(job)]));
-  return [
-    heading(
-      "Queue",
-      tabs("show", query.show ?? "", [
-        ["", "Active"],
-        ["ended", "Ended"],
-      ]),
-      h(
-        "div.row.push",
-        queryBox("Search jobs", "find", query.find),
-        chooser("Whose jobs", "who", query.who ?? "", [
-          ["", "Everyone"],
-          ["me", "Mine"],
-        ]),
-        names.length > 1 &&
-          chooser("Pool", "pool", query.pool ?? "", [["", "All pools"], ...names.map((name) => [name])]),
-        me.admin && bookButton(),
-        maySubmit(me) && button("Submit a job", null, () => act(() => openSubmitForm(me)), "primary"),
-      ),
-    ),
-    plan?.spans?.length > 0 &&
-      card(
-        `Devices in ${plan.pool}`,
-        h("span.quiet.push", "Solid runs now. Dashed is planned, if all use their whole time limits."),
-        timeline(plan.hosts, plan.spans, titles),
-      ),
-    active &&
-      section(
-        "Running",
-        active[0],
-        RUNNING,
-        "runningJobs",
-        "Nothing is running",
-        "Jobs and nodes that hold devices show here.",
-      ),
-    active &&
-      section(
-        "Waiting",
-        active[1],
-        WAITING,
-        "queuedJobs",
-        "Nothing is waiting",
-        "A job that has to wait shows here, with the reason.",
-      ),
-    ended &&
-      section("Ended", ended, ENDED, null, "No job has ended yet", "They are kept here, with their logs and files."),
-    bookings,
-    selected.length > 0 &&
-      h(
-        "div.card.row.selection",
-        { "data-key": "selection" },
-        selectionButtons(selected, (job) => selection.delete(job.id)),
-      ),
-  ];
-}
-
-// What runs, and what waits in the scheduler's order, with nodes and other projects' work.
-async function wholeQueue(pool, limit) {
-  const waiting = (entries) => entries.filter((entry) => entry.state === "QUEUED");
-  const entries = await listAll(
-    "/v1/queue",
-    "entries",
-    { pool, pageSize: Math.min(1000, 3 * limit) },
-    (found) => waiting(found).length >= limit,
-  );
-  return [entries.filter((entry) => entry.state === "RUNNING"), waiting(entries)];
-}
-
-// Returns jobs in the form of the queue's entries.
-async function searchJobs(me, query, states, orderBy, limit) {
-  const quoted = (text) => `"${text.replace(/["\\]/g, "\\$&")}"`;
-  const term = (word) => {
-    // SQLite puts only ASCII letters in lower case.
-    const spellings = new Set([word.toLowerCase(), word.replace(/[A-Z]/g, (letter) => letter.toLowerCase())]);
-    const [, key, value] = word.match(/^([\w-]+)=(.+)$/) ?? [];
-    const tests = [
-      ...[...spellings].map((each) => `text:${quoted(each)}`),
-      key && `labels.${key} = ${quoted(value)}`,
-      /^waiting$/i.test(word) && "state = QUEUED",
-    ];
-    return `(${tests.filter(Boolean).join(" OR ")})`;
+  const lists = [active?.running ?? [], active?.waiting ?? [], ended ?? []];
+  const shownEntries = lists.flatMap((entries) => entries.slice(0, limit));
+  const shownJobs = shownEntries.map((entry) => entry.job).filter(Boolean);
+  visit.selection ??= new Set();
+  const view = {
+    me,
+    limit,
+    isSearch: isSearch(query),
+    pools: pools.filter((pool) => !query.pool || lastPart(pool.name) === query.pool),
+    selection: visit.selection,
   };
-  const terms = [
-    `(${states.map((name) => `state = ${name}`).join(" OR ")})`,
-    query.pool && `pool = ${quoted(query.pool)}`,
-    query.who && `account = ${quoted(lastPart(me.name))}`,
-    ...(query.find ?? "").slice(0, 300).split(/\s+/).filter(Boolean).slice(0, 10).map(term),
+  return [
+    queueHeading(me, query, poolNames),
+    plan?.spans?.length > 0 && planCard(plan, shownJobs),
+    active && sectionCard(RUNNING, active.running, view),
+    active && sectionCard(WAITING, active.waiting, view),
+    ended && sectionCard(ENDED, ended, view),
+    bookings,
+    selectionBar(me, shownJobs, visit.selection),
   ];
-  const page = { filter: terms.filter(Boolean).join(" AND "), orderBy, pageSize: limit };
-  const jobs = await listAll("/v1/projects/-/jobs", "jobs", page, (found) => found.length >= limit);
-  return jobs.map((job) => ({ job, name: job.name, account: job.account, pool: job.pool, priority: job.priority }));
 }
 
-async function planOf(pool) {
+function queueHeading(me, query, poolNames) {
+  const submit = () => act(() => openSubmitForm(me));
+  const controls = h(
+    "div.row.push",
+    queryBox("Search jobs", "find", query.find),
+    chooser("Whose jobs", "who", query.who ?? "", WHOSE_JOBS),
+    poolNames.length > 1 && chooser("Pool", "pool", query.pool ?? "", [["", "All pools"], ...poolNames]),
+    me.admin && bookButton(),
+    maySubmit(me) && button("Submit a job", null, submit, "primary"),
+  );
+  return heading("Queue", tabs("show", query.show ?? "", TABS), controls);
+}
+
+async function readPlan(pool) {
   if (!pool) return null;
   const [{ spans }, { hosts }] = await Promise.all([
     get(path("v1", "pools", pool, "timeline")),
@@ -185,100 +106,39 @@ async function planOf(pool) {
   return { pool, spans, hosts };
 }
 
-function columns(me, own, entries, selection) {
-  const selectable = entries.filter(({ job }) => job && isSelectable(me, job)).map(({ job }) => job.id);
-  const box = (label, ids) => {
-    function onchange(event) {
-      for (const id of ids) selection[event.target.checked ? "add" : "delete"](id);
-      refresh();
-    }
-    return h("input", {
-      type: "checkbox",
-      "aria-label": label,
-      checked: ids.every((id) => selection.has(id)),
-      onchange,
-    });
-  };
-  return [
-    [
-      "Select",
-      ({ job }) => selectable.includes(job?.id) && box(`Select job ${job.id}`, [job.id]),
-      "select",
-      selectable.length ? box("Select all", selectable) : h("span.unseen", "Select"),
-    ],
-    [
-      "Job",
-      (entry) =>
-        h(
-          "div.clip",
-          { class: entry.limited && "quiet", title: nameOfEntry(entry) },
-          link(entry.name, nameOfEntry(entry)),
-        ),
-      "name",
-    ],
-    ["Account", (entry) => ownerLabel(entry.account), "who"],
-    ["Pool", (entry) => entry.pool, "optional"],
-    ["Devices", ({ job, slots }) => (job ? slotsOf(job) : slots), "number"],
-    ["Priority", (entry) => entry.priority, "number"],
-    ...own,
-    ["Actions", ({ job }) => job && rowButtons(me, job), "actions"],
-  ];
-}
-
-const RUNNING = [
-  [
-    "Time",
-    ({ job }) =>
-      job?.startTime && [
-        elapsed(job.startTime),
-        job.timeLimit && !job.array && h("span.quiet", ` of ${duration(parseFloat(job.timeLimit))}`),
-      ],
-    "number",
-  ],
-  ["Progress", ({ job }) => job && progress(job), "note"],
-];
-const WAITING = [
-  ["Starts", ({ job }) => job && start(job.waiting), "number"],
-  ["Why it waits", ({ job }) => shortNames(job?.waiting?.message ?? ""), "note"],
-];
-const ENDED = [
-  ["Ended", ({ job }) => clock(job.endTime), "number"],
-  [
-    "Result",
-    ({ job }) => [
-      statePill(job.state),
-      " ",
-      failuresPill(job),
-      " ",
-      job.startTime && `after ${elapsed(job.startTime, job.endTime)}. `,
-      shortNames(job.error?.message ?? ""),
-    ],
-    "note",
-  ],
-];
-
-function start(waiting) {
-  if (!waiting?.estimatedStartTime) return h("span.quiet", "unknown");
-  return h(
-    "span",
-    { title: clock(waiting.estimatedStartTime) },
-    `in ${timeUntil(waiting.estimatedStartTime)}`,
-    waiting.estimateBasis === "HISTORY" && " (a guess)",
+function planCard({ pool, spans, hosts }, knownJobs) {
+  return card(
+    `Devices in ${pool}`,
+    h("span.quiet.push", "Solid runs now. Dashed is planned, if all use their whole time limits."),
+    timeline(hosts, spans, titlesByName(knownJobs)),
   );
 }
 
-function progress(job) {
-  const done = job.arrayStatus && job.arrayStatus.succeeded + job.arrayStatus.failed;
-  return h(
-    "div.row",
-    job.progress != null && [
-      h("div", { style: { width: "90px" } }, meter(job.progress)),
-      job.array ? `${count(done)} of ${count(job.array.size)}` : percent(job.progress),
-    ],
-    failuresPill(job),
-    job.state === "STOPPING" && statePill(job.state),
-    job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`),
-    job.backfilled && pill("neutral", "Backfill"),
-    job.preemptible && pill("neutral", "Preemptible"),
+function sectionCard(section, entries, view) {
+  if (!entries.length) {
+    const notice = view.isSearch ? h("p.quiet", "No job matches.") : empty(section.emptyTitle, section.emptyAdvice);
+    return card(section.title, null, notice);
+  }
+  const isCut = entries.length > view.limit;
+  return card(
+    section.title,
+    isCut ? totalNote(section, view) : h("span.quiet", count(entries.length)),
+    entriesTable(view.me, entries.slice(0, view.limit), section.columns, view.selection),
+    isCut && showMore("limit", view.limit),
   );
+}
+
+// The pools' totals count jobs, and the lists have nodes too, so a total is given only for a list that is cut short.
+function totalNote(section, view) {
+  if (view.isSearch || !section.jobsInPool) return null;
+  const total = sum(view.pools, section.jobsInPool);
+  return h("span.quiet", `${count(view.limit)} shown, of ${count(total)} jobs`);
+}
+
+// A job that was ticked but is no longer in view is not acted on.
+function selectionBar(me, shownJobs, selection) {
+  const selected = shownJobs.filter((job) => selection.has(job.id) && isSelectable(me, job));
+  if (!selected.length) return null;
+  const buttons = selectionButtons(selected, (job) => selection.delete(job.id));
+  return h("div.card.row.selection", { "data-key": "selection" }, buttons);
 }
