@@ -4,44 +4,57 @@ import { download, get, path } from "./api.js";
 import { h } from "./dom.js";
 import { clock, size } from "./format.js";
 import { act } from "./forms.js";
-import { card, chooser, table, withQuery } from "./parts.js";
+import { card, chooser, withQuery } from "./parts.js";
+import { table } from "./table.js";
 
-const MOST_FILES = 200;
+const MAX_FILES = 200;
 
+// In the address's query, `output` names one of the job's outputs, and `folder` is a path within that.
 export async function filesCard(job, { output = "", folder = "" }) {
-  const outputs = [...Object.keys(job.outputs ?? {}), ...(job.upload ? ["code"] : [])];
-  const route = `/v1/${job.name}/files${folder && path(...folder.split("/"))}`;
-  const page = await get(route, { output, pageSize: MOST_FILES }).catch((error) => ({ problem: error.message }));
-  const save = (file) => act(() => download(`/v1/${job.name}:signLink`, { path: file.path, output }));
-  const name = (file) =>
-    ({
-      FOLDER: h("a.target", { href: withQuery({ folder: file.path }) }, `${file.name}/`),
-      FILE: h("button.plain", { onclick: () => save(file) }, file.name),
-    })[file.type] ?? h("span.quiet", file.name);
-  const columns = [
-    ["Name", name],
-    ["Size", (file) => file.type === "FILE" && size(file.size), "number"],
-    ["Changed", (file) => clock(file.updateTime), "number"],
-  ];
-  const extras = [
-    folder && [
-      h("span.quiet.mono", folder),
-      h("a", { href: withQuery({ folder: folder.split("/").slice(0, -1).join("/") }) }, "Up"),
-    ],
-    outputs.length > 0 &&
-      h(
-        "div.push",
-        chooser("Folder", "output", output, [["", "Output folder"], ...outputs.map((each) => [each])], {
-          folder: null,
-        }),
-      ),
-  ];
+  const { files = [], nextPageToken, problem } = await listFolder(job, output, folder);
+  const advice = ["What it writes to ", h("code", "$CORRAL_OUTPUT_DIR"), " shows here."];
   return card(
     "Files",
-    extras,
-    page.files?.length
-      ? table(columns, page.files, (file) => file.path)
-      : h("p.quiet", page.problem ?? ["What it writes to ", h("code", "$CORRAL_OUTPUT_DIR"), " shows here."]),
-    page.nextPageToken && h("p.quiet", "There are more; ", h("code", `corral download ${job.id}`), " gets them all."),
+    [folder && currentFolder(folder), outputChooser(job, output)],
+    files.length ? filesTable(job, output, files) : h("p.quiet", problem ?? advice),
+    nextPageToken && h("p.quiet", "There are more; ", h("code", `corral download ${job.id}`), " gets them all."),
   );
+}
+
+// A folder that cannot be read must not take the rest of the job's page with it.
+async function listFolder(job, output, folder) {
+  const folderRoute = folder ? path(...folder.split("/")) : "";
+  try {
+    return await get(`/v1/${job.name}/files${folderRoute}`, { output, pageSize: MAX_FILES });
+  } catch (error) {
+    return { problem: error.message };
+  }
+}
+
+function currentFolder(folder) {
+  const parent = folder.split("/").slice(0, -1).join("/");
+  return [h("span.quiet.mono", folder), h("a", { href: withQuery({ folder: parent }) }, "Up")];
+}
+
+function outputChooser(job, current) {
+  const outputs = Object.keys(job.outputs ?? {});
+  if (job.upload) outputs.push("code");
+  if (!outputs.length) return null;
+  return h("div.push", chooser("Folder", "output", current, [["", "Output folder"], ...outputs], { folder: null }));
+}
+
+function filesTable(job, output, files) {
+  const columns = [
+    { label: "Name", cell: (file) => fileLink(job, output, file) },
+    { label: "Size", kind: "number", cell: (file) => file.type === "FILE" && size(file.size) },
+    { label: "Changed", kind: "number", cell: (file) => clock(file.updateTime) },
+  ];
+  return table(columns, files, (file) => file.path);
+}
+
+function fileLink(job, output, file) {
+  if (file.type === "FOLDER") return h("a.target", { href: withQuery({ folder: file.path }) }, `${file.name}/`);
+  if (file.type !== "FILE") return h("span.quiet", file.name);
+  const save = () => act(() => download(`/v1/${job.name}:signLink`, { path: file.path, output }));
+  return h("button.plain", { onclick: save }, file.name);
 }

@@ -1,14 +1,13 @@
 // One job: its state, output, devices, tasks and files.
 
-import { listAll, get, path } from "./api.js";
-import { readingCharts } from "./charts.js";
+import { get, path } from "./api.js";
+import { MAX_CHARTED_DEVICES, readingCharts } from "./charts.js";
 import { h } from "./dom.js";
 import {
-  elapsed,
   clock,
   commandOf,
   count,
-  duration,
+  elapsed,
   pairLines,
   percent,
   projectOf,
@@ -16,204 +15,150 @@ import {
   shortNames,
   size,
   slotsOf,
+  timeLimitOf,
   titleOf,
 } from "./format.js";
 import { pageButtons } from "./job-actions.js";
 import { filesCard } from "./job-files.js";
-import { outputCard, showTask } from "./job-output.js";
-import { firstTaskOf, sweepCard } from "./job-sweep.js";
+import { outputCard } from "./job-output.js";
+import { sweepCard } from "./job-sweep.js";
+import { readTasks, tasksCard } from "./job-tasks.js";
 import { waitingCallout } from "./job-waiting.js";
-import {
-  ownerLabel,
-  card,
-  facts,
-  failuresPill,
-  heading,
-  rowLimit,
-  link,
-  meter,
-  pill,
-  showMore,
-  statePill,
-  table,
-  withQuery,
-} from "./parts.js";
+import { factsCard, failuresPill, heading, idlePill, link, meter, ownerLabel, statePill } from "./parts.js";
 import { owns } from "./rights.js";
 
-const MOST_TASKS = 5000;
-const MOST_CHARTED = 16;
+const MAX_TITLE_LENGTH = 70;
+const COMMIT_LENGTH = 12;
+// A longer device id is a UUID, whose start is enough to tell it from the others.
+const MAX_DEVICE_ID_LENGTH = 22;
+const UUID_START_LENGTH = 12;
+const ELEMENT_TONES = { succeeded: "good", failed: "bad", running: "info", cancelled: "neutral", queued: "neutral" };
 
-export async function render({ me, parts, query, visit }) {
-  const job = await get(path("v1", "projects", "-", "jobs", parts[0] ?? "?"));
-  const found = await (job.array ? tasksOfArray(job, query) : tasksOfGang(job));
-  const [waiting, sweep, history, files] = await Promise.all([
+export async function render({ me, parts: [id = "?"], query, visit }) {
+  const job = await get(path("v1", "projects", "-", "jobs", id));
+  const { tasks, ids, blamed, charted, failedElements } = await readTasks(job, query);
+  const [waiting, sweep, charts, files] = await Promise.all([
     job.waiting && waitingCallout(me, job),
-    job.array && sweepCard(job, found.failed, query, visit),
-    charts(job, found.charted),
+    job.array && sweepCard(job, failedElements, query, visit),
+    deviceCharts(job, charted),
     filesCard(job, query),
   ]);
-  const title = titleOf(job);
   return [
-    heading(
-      [h("span.quiet", `Job ${job.id} `), title.length > 70 ? `${title.slice(0, 70)}…` : title],
-      statePill(job.state),
-      failuresPill(job),
-      job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`),
-      h("div.row.push", pageButtons(me, job)),
-    ),
+    jobHeading(me, job),
     waiting,
-    job.error &&
-      h(
-        "div.callout.bad",
-        { "data-key": "error" },
-        h("strong", sentenceCase(job.error.reason)),
-        shortNames(job.error.message),
-      ),
-    job.warnings &&
-      h(
-        "div.callout.warn",
-        { "data-key": "warnings" },
-        job.warnings.map((text) => h("p", text)),
-      ),
-    h(
-      "section.card",
-      { "data-key": "facts" },
-      factsOf(me, job),
-      job.array ? arrayProgress(job) : job.progress != null && meter(job.progress, "thick"),
-    ),
+    job.error && errorCallout(job.error),
+    job.warnings && warningsCallout(job.warnings),
+    factsCard(factsOf(me, job), progressBar(job)),
     sweep,
-    outputCard(job, found, query, visit),
-    history,
-    h("div.pair", { "data-key": "lists" }, taskCard(job, found.tasks, query), files),
+    outputCard(job, { tasks, ids, blamed }, query, visit),
+    charts,
+    h("div.pair", { "data-key": "lists" }, tasksCard(job, tasks, query), files),
   ];
 }
 
-const listTasks = (job, query) =>
-  listAll(`/v1/${job.name}/tasks`, "tasks", query, (found) => found.length >= MOST_TASKS);
-const lastAttemptOf = (tasks) => tasks.filter((task) => task.attempt === tasks.at(-1).attempt);
-// In a gang, the other tasks fail because the first has.
-const firstToFail = (tasks) =>
-  lastAttemptOf(tasks)
-    .filter((task) => task.state === "FAILED")
-    .sort((a, b) => new Date(a.endTime) - new Date(b.endTime))[0];
-
-async function tasksOfGang(job) {
-  const tasks = await listTasks(job);
-  const named = tasks.find((task) => job.error?.message.startsWith(`Task ${task.id} `));
-  const blamed = job.state === "FAILED" ? (named ?? firstToFail(tasks))?.id : undefined;
-  return { tasks, blamed, ids: tasks.map((task) => task.id), charted: lastAttemptOf(tasks) };
+function jobHeading(me, job) {
+  const title = titleOf(job);
+  const shortTitle = title.length > MAX_TITLE_LENGTH ? `${title.slice(0, MAX_TITLE_LENGTH)}…` : title;
+  return heading(
+    [h("span.quiet", `Job ${job.id} `), shortTitle],
+    statePill(job.state),
+    failuresPill(job),
+    idlePill(job),
+    h("div.row.push", pageButtons(me, job)),
+  );
 }
 
-// Of an array, only the tasks of the chosen element are listed.
-async function tasksOfArray(job, query) {
-  const [{ elements: failed }, { tasks: running }] = await Promise.all([
-    get(`/v1/${job.name}/elements`, { states: "FAILED" }),
-    get(`/v1/${job.name}/tasks`, { state: "RUNNING", pageSize: 64 }),
-  ]);
-  const isBlamed = job.endTime && failed.length > 0;
-  const arrayIndex = /^\d/.test(query.task ?? "") ? parseInt(query.task) : isBlamed ? failed[0].arrayIndex : null;
-  const tasks = arrayIndex == null ? running : await listTasks(job, { arrayIndex });
-  const first = Array.from({ length: Math.min(64, job.array.size) }, (_, index) => firstTaskOf(job, index));
-  const blamed = isBlamed ? (firstToFail(tasks)?.id ?? firstTaskOf(job, failed[0].arrayIndex)) : undefined;
-  return { tasks, failed, blamed, ids: [...first, ...[...tasks, ...running].map((task) => task.id)], charted: running };
+function errorCallout({ reason, message }) {
+  return h("div.callout.bad", { "data-key": "error" }, h("strong", sentenceCase(reason)), shortNames(message));
+}
+
+function warningsCallout(warnings) {
+  const paragraphs = warnings.map((text) => h("p", text));
+  return h("div.callout.warn", { "data-key": "warnings" }, paragraphs);
 }
 
 function factsOf(me, job) {
   const canLogIn = job.state === "RUNNING" && owns(me, job) && (!job.image || job.onHost);
-  return facts([
-    ["Account", ownerLabel(job.account)],
-    ["Project", projectOf(job.name)],
-    ["Pool", job.pool],
-    ["Node", job.node && link(job.node)],
-    ["Devices", [slotsOf(job), job.replicas > 1 && !job.array && ` in ${job.replicas} tasks`]],
-    ["Priority", job.priority],
-    ["Submitted", clock(job.createTime)],
-    ["Running time", job.startTime && elapsed(job.startTime, job.endTime)],
-    [
-      "Expected end",
-      job.estimatedEndTime && `${clock(job.estimatedEndTime)}${job.estimateBasis === "HISTORY" ? " (a guess)" : ""}`,
-    ],
-    ["Time limit", job.timeLimit && duration(parseFloat(job.timeLimit))],
-    ["Attempt", job.attempt > 1 && job.attempt],
-    ["Exit code", job.exitCode],
-    ["Mean use", job.usage?.meanUtilization != null && percent(job.usage.meanUtilization / 100)],
-    ["Peak memory", job.usage?.peakMemory > 0 && size(job.usage.peakMemory)],
-    ["Plugin", job.plugin?.type],
-    ["Image", job.image],
-    ["Commit", job.source && `${job.source.commit.slice(0, 12)}${job.source.dirty ? ", with changes" : ""}`],
-    ["Will be deleted", job.expireTime && clock(job.expireTime)],
-    ["Labels", pairLines(job.labels)],
-    ["Log in", canLogIn && h("code", `corral ssh ${job.id}`)],
-    ["Command", commandOf(job) && h("span.mono", commandOf(job)), true],
-  ]);
+  const isGang = job.replicas > 1 && !job.array;
+  const command = commandOf(job);
+  const { meanUtilization, peakMemory } = job.usage ?? {};
+  return [
+    { label: "Account", value: ownerLabel(job.account) },
+    { label: "Project", value: projectOf(job.name) },
+    { label: "Pool", value: job.pool },
+    { label: "Node", value: job.node && link(job.node) },
+    { label: "Devices", value: [slotsOf(job), isGang && ` in ${job.replicas} tasks`] },
+    { label: "Priority", value: job.priority },
+    { label: "Submitted", value: clock(job.createTime) },
+    { label: "Running time", value: job.startTime && elapsed(job.startTime, job.endTime) },
+    { label: "Expected end", value: job.estimatedEndTime && expectedEnd(job) },
+    { label: "Time limit", value: job.timeLimit && timeLimitOf(job) },
+    { label: "Attempt", value: job.attempt > 1 && job.attempt },
+    { label: "Exit code", value: job.exitCode },
+    { label: "Mean use", value: meanUtilization != null && percent(meanUtilization / 100) },
+    { label: "Peak memory", value: peakMemory > 0 && size(peakMemory) },
+    { label: "Plugin", value: job.plugin?.type },
+    { label: "Image", value: job.image },
+    { label: "Commit", value: job.source && describeCommit(job.source) },
+    { label: "Will be deleted", value: job.expireTime && clock(job.expireTime) },
+    { label: "Labels", value: pairLines(job.labels) },
+    { label: "Log in", value: canLogIn && h("code", `corral ssh ${job.id}`) },
+    { label: "Command", value: command && h("span.mono", command), isWide: true },
+  ];
+}
+
+function expectedEnd(job) {
+  const time = clock(job.estimatedEndTime);
+  return job.estimateBasis === "HISTORY" ? `${time} (a guess)` : time;
+}
+
+function describeCommit({ commit, dirty }) {
+  const shortCommit = commit.slice(0, COMMIT_LENGTH);
+  return dirty ? `${shortCommit}, with changes` : shortCommit;
+}
+
+function progressBar(job) {
+  if (job.array) return arrayProgress(job);
+  return job.progress != null && meter(job.progress, "thick");
 }
 
 function arrayProgress({ array, arrayStatus }) {
-  const tones = { succeeded: "good", failed: "bad", running: "info", cancelled: "neutral" };
-  const part = ([name, tone]) =>
-    h("i", { class: tone, style: { width: `${(100 * arrayStatus[name]) / array.size}%` } });
-  const label = ([name, tone]) =>
-    arrayStatus[name] > 0 && h("span", { class: tone }, h("i.swatch"), `${count(arrayStatus[name])} ${name}`);
-  return [
-    h("div.meter.thick", Object.entries(tones).map(part)),
-    h("div.row.legend", Object.entries({ ...tones, queued: "neutral" }).map(label)),
-  ];
+  const groups = Object.entries(ELEMENT_TONES).map(([state, tone]) => ({ state, tone, amount: arrayStatus[state] }));
+  // Queued elements are the part of the bar that stays empty.
+  const segments = groups
+    .filter(({ state }) => state !== "queued")
+    .map(({ tone, amount }) => h("i", { class: tone, style: { width: `${(100 * amount) / array.size}%` } }));
+  const legend = groups
+    .filter(({ amount }) => amount > 0)
+    .map(({ state, tone, amount }) => h("span", { class: tone }, h("i.swatch"), `${count(amount)} ${state}`));
+  return [h("div.meter.thick", segments), h("div.row.legend", legend)];
 }
 
-async function charts(job, tasks) {
-  const started = tasks.filter((task) => task.startTime).slice(0, MOST_CHARTED);
+// Charts each device of `tasks`, for the time that its task has held it.
+async function deviceCharts(job, tasks) {
+  const started = tasks.filter((task) => task.startTime).slice(0, MAX_CHARTED_DEVICES);
   const hosts = [...new Set(started.map((task) => task.host))];
-  const histories = await Promise.all(
-    hosts.map((host) => get(path("v1", "hosts", host, "history"), { since: job.startTime }).catch(() => null)),
-  );
-  const pointsOf = (task, id) =>
-    (histories[hosts.indexOf(task.host)]?.devices[id] ?? []).filter(
-      (point) => point.time >= task.startTime && point.time <= (task.endTime ?? "9"),
-    );
-  const series = started.flatMap((task) =>
-    task.deviceIds.map((id) => [id.length > 22 ? `${id.slice(0, 12)}…` : id, pointsOf(task, id)]),
-  );
-  return readingCharts(
-    series.map(([name, readings]) => ({ name, readings })),
-    ["utilization", "memoryUsed"],
-  );
+  const histories = await Promise.all(hosts.map((host) => readHistory(host, job.startTime)));
+  const devices = started.flatMap((task) => {
+    const history = histories[hosts.indexOf(task.host)];
+    return task.deviceIds.map((id) => ({ name: shortDeviceId(id), readings: readingsDuring(task, history[id] ?? []) }));
+  });
+  return readingCharts(devices, ["utilization", "memoryUsed"]);
 }
 
-function taskCard(job, tasks, query) {
-  const isLatest = (task) => (job.array && !query.task ? true : task.attempt === tasks.at(-1).attempt);
-  const columns = [
-    [
-      "Task",
-      (task) =>
-        h(
-          "a.target",
-          {
-            href: withQuery(showTask(task.id, isLatest(task) ? null : task.attempt)),
-            "aria-label": `Output of task ${task.id}`,
-          },
-          task.id,
-        ),
-    ],
-    ["Attempt", (task) => task.attempt, "number"],
-    [
-      "State",
-      (task) => [statePill(task.state), task.stopReason && h("span.quiet", ` ${sentenceCase(task.stopReason)}`)],
-    ],
-    ["Exit", (task) => task.exitCode, "number"],
-    [
-      "Host",
-      (task) => task.host && h("a", { href: `#/hosts/${task.host}`, title: task.deviceIds.join("\n") }, task.host),
-    ],
-    ["Time", (task) => task.startTime && elapsed(task.startTime, task.endTime), "number"],
-  ];
-  const limit = rowLimit(query.tasks, 25);
-  const newestFirst = tasks.toSorted((a, b) => b.attempt - a.attempt);
-  return card(
-    "Tasks",
-    null,
-    tasks.length
-      ? table(columns, newestFirst.slice(0, limit), (task) => `${task.attempt} ${task.id}`)
-      : h("p.quiet", job.array ? "Choose an element to see its tasks." : "None has started."),
-    tasks.length > limit && showMore("tasks", limit),
-  );
+// A host's readings, by device id. The page does without them if they cannot be read.
+async function readHistory(host, since) {
+  try {
+    const { devices } = await get(path("v1", "hosts", host, "history"), { since });
+    return devices;
+  } catch {
+    return {};
+  }
 }
+
+// The API's times are all in UTC, so they can be compared as text.
+function readingsDuring({ startTime, endTime }, readings) {
+  return readings.filter(({ time }) => time >= startTime && (!endTime || time <= endTime));
+}
+
+const shortDeviceId = (id) => (id.length > MAX_DEVICE_ID_LENGTH ? `${id.slice(0, UUID_START_LENGTH)}…` : id);

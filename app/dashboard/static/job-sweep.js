@@ -1,141 +1,161 @@
 // An array's elements, as a table of parameters, states and metrics, and as a plot.
 
-import { listAll } from "./api.js";
+import { listAll, MAX_PAGE_SIZE } from "./api.js";
 import { scatterPlot } from "./charts.js";
 import { h } from "./dom.js";
 import { count, number, sentenceCase } from "./format.js";
 import { showTask } from "./job-output.js";
-import { card, chooser, rowLimit, showMore, statePill, table, tabs, withQuery } from "./parts.js";
+import { firstTaskOf } from "./job-tasks.js";
+import { card, chooser, rowLimit, showMore, statePill, tabs, withQuery } from "./parts.js";
+import { table } from "./table.js";
 
-const MOST_READ = 10_000;
-const MOST_PLOTTED = 2000;
+const MAX_RESULTS_READ = 10_000;
+const MAX_PLOTTED = 2000;
+const USUAL_ROWS = 25;
+// A large sweep takes many requests, so its results are kept for this many times as long as reading them took.
+const CACHE_TIME_FACTOR = 10;
+const STATE_TABS = [
+  ["", "All"],
+  ["RUNNING", "Running"],
+  ["FAILED", "Failed"],
+];
 
-export const firstTaskOf = (job, index) => (job.replicas > 1 ? `${index}.0` : `${index}`);
+// A field is something to sort or plot by. Its `id` names it in the address, and has a prefix where a parameter and a
+// metric could have the same name. `read` gives its value for one result, or undefined.
+const INDEX_FIELD = { id: "index", title: "Element", read: (result) => result.arrayIndex };
+const STATE_FIELD = { id: "state", title: "State", read: (result) => result.state };
+const parameterField = (name) => ({ id: `p.${name}`, title: name, read: (result) => result.parameters[name] });
+const metricField = (name) => ({ id: `m.${name}`, title: name, read: (result) => metricValue(result.metrics[name]) });
 
-// A large sweep takes many requests, so it is read again only after ten times as long as that took.
-async function resultsOf(job, visit) {
-  if (performance.now() < visit.sweep?.staleAt && visit.sweep.state === job.state) return visit.sweep.results;
+// JSON has no NaN or infinity, so those come as text.
+const metricValue = (value) => (value == null ? undefined : Number(value));
+
+// `failedElements` are the first elements that have failed, with their errors.
+export async function sweepCard(job, failedElements, query, visit) {
+  const results = await readResults(job, visit);
+  const parameters = namesIn(results, "parameters").map(parameterField);
+  const metrics = namesIn(results, "metrics").sort().map(metricField);
+  const fields = [INDEX_FIELD, STATE_FIELD, ...parameters, ...metrics];
+  const fieldOf = (id) => fields.find((field) => field.id === id);
+
+  const order = { field: fieldOf(query.sort) ?? INDEX_FIELD, isDescending: Boolean(query.down) };
+  const inChosenState = results.filter((result) => !query.elements || result.state === query.elements);
+  const rows = sorted(inChosenState, order);
+  const xField = fieldOf(query.x) ?? parameters[0] ?? INDEX_FIELD;
+  const yField = fieldOf(query.y) ?? metrics[0];
+  const columns = [
+    sortableColumn(INDEX_FIELD, order, { cell: (result) => outputLink(job, result) }),
+    sortableColumn(STATE_FIELD, order, { cell: (result) => stateAndReason(result, failedElements) }),
+    ...[...parameters, ...metrics].map((field) => valueColumn(field, order)),
+  ];
+  return card(
+    "Elements",
+    h("div.push", tabs("elements", query.elements ?? "", STATE_TABS)),
+    metrics.length > 0 && plot(rows, fields, xField, yField),
+    resultsTable(columns, rows, rowLimit(query.rows, USUAL_ROWS)),
+    job.array.size > results.length && unreadNote(job, results.length),
+  );
+}
+
+async function readResults(job, visit) {
+  const cached = visit.sweep;
+  if (cached?.state === job.state && performance.now() < cached.staleAt) return cached.results;
+
   const began = performance.now();
-  const results = await listAll(`/v1/${job.name}/results`, "results", {}, (found) => found.length >= MOST_READ);
-  visit.sweep = {
-    results,
-    state: job.state,
-    staleAt: results.length > 1000 ? began + 10 * (performance.now() - began) : 0,
-  };
+  const isEnough = (found) => found.length >= MAX_RESULTS_READ;
+  const results = await listAll(`/v1/${job.name}/results`, "results", {}, isEnough);
+  const isLarge = results.length > MAX_PAGE_SIZE;
+  const staleAt = began + CACHE_TIME_FACTOR * (performance.now() - began);
+  visit.sweep = isLarge ? { results, state: job.state, staleAt } : null;
   return results;
 }
 
-// `failed` are the first elements that have failed.
-export async function sweepCard(job, failed, query, visit) {
-  const results = await resultsOf(job, visit);
-  const namesIn = (part) => [...new Set(results.flatMap((result) => Object.keys(result[part])))];
-  const [parameters, metrics] = [namesIn("parameters"), namesIn("metrics").sort()];
-  const errors = new Map(failed.map((element) => [element.arrayIndex, element.error]));
-  // Each has an id, a title and a value. A parameter and a metric may have the same name.
-  const fields = [
-    ["index", "Element", (result) => result.arrayIndex],
-    ["state", "State", (result) => result.state],
-    ...parameters.map((name) => [`p.${name}`, name, (result) => result.parameters[name]]),
-    ...metrics.map((name) => [
-      `m.${name}`,
-      name,
-      (result) => (result.metrics[name] == null ? undefined : Number(result.metrics[name])),
-    ]),
-  ];
-  const fieldOf = (id) => fields.find(([each]) => each === id);
-  const [sortId, , sortValue] = fieldOf(query.sort) ?? fields[0];
-  const chosen = sorted(
-    results.filter((result) => !query.elements || result.state === query.elements),
-    sortValue,
-    query.down,
-  );
+// `part` is "parameters" or "metrics".
+const namesIn = (results, part) => [...new Set(results.flatMap((result) => Object.keys(result[part])))];
 
-  const sorter = (id, title) =>
-    h(
-      "a",
-      { href: withQuery({ sort: id, down: id === sortId && !query.down && 1 }) },
-      title,
-      id === sortId && (query.down ? " ↓" : " ↑"),
-    );
-  const written = (value) => (typeof value === "number" ? number(value) : value === undefined ? "" : String(value));
-  const cells = {
-    index: ({ arrayIndex }) => h("a.target", { href: withQuery(showTask(firstTaskOf(job, arrayIndex))) }, arrayIndex),
-    state: (result) => [
-      statePill(result.state),
-      errors.get(result.arrayIndex) && h("span.quiet", ` ${reasonOf(errors.get(result.arrayIndex))}`),
-    ],
-  };
-  const columns = fields.map(([id, title, value]) => [
-    title,
-    cells[id] ?? ((result) => written(value(result))),
-    cells[id] ? null : "value",
-    sorter(id, title),
-  ]);
-  const limit = rowLimit(query.rows, 25);
-  return card(
-    "Elements",
-    h(
-      "div.push",
-      tabs("elements", query.elements ?? "", [
-        ["", "All"],
-        ["RUNNING", "Running"],
-        ["FAILED", "Failed"],
-      ]),
-    ),
-    metrics.length > 0 &&
-      plot(
-        chosen,
-        fields,
-        fieldOf(query.x) ?? (parameters.length ? fields[2] : fields[0]),
-        fieldOf(query.y) ?? fieldOf(`m.${metrics[0]}`),
-      ),
-    chosen.length
-      ? h(
-          "div.sortable",
-          table(columns, chosen.slice(0, limit), (result) => `${result.arrayIndex}`),
-        )
-      : h("p.quiet", "None."),
-    chosen.length > limit &&
-      h("div.row", h("span.quiet", `${count(limit)} of ${count(chosen.length)}`), showMore("rows", limit)),
-    job.array.size > results.length &&
-      h(
-        "p.quiet",
-        `Only the first ${count(results.length)} elements are read here; `,
-        h("code", `corral results ${job.id}`),
-        " ranks them all.",
-      ),
-  );
+function unreadNote(job, amountRead) {
+  const command = h("code", `corral results ${job.id}`);
+  return h("p.quiet", `Only the first ${count(amountRead)} elements are read here; `, command, " ranks them all.");
+}
+
+// The table
+
+// NaN and missing values come last in either direction.
+function sorted(results, { field, isDescending }) {
+  const isMissing = (result) => field.read(result) === undefined || Number.isNaN(field.read(result));
+  const direction = isDescending ? -1 : 1;
+  const present = results.filter((result) => !isMissing(result));
+  present.sort((a, b) => direction * compare(field.read(a), field.read(b)));
+  return [...present, ...results.filter(isMissing)];
+}
+
+function compare(a, b) {
+  if (a < b) return -1;
+  return a > b ? 1 : 0;
+}
+
+// Its heading sorts by the field, and a second click turns the order round.
+function sortableColumn(field, order, { cell, kind }) {
+  const isSorted = field === order.field;
+  const href = withQuery({ sort: field.id, down: isSorted && !order.isDescending ? 1 : null });
+  const arrow = order.isDescending ? " ↓" : " ↑";
+  return { label: field.title, kind, cell, heading: h("a", { href }, field.title, isSorted && arrow) };
+}
+
+function valueColumn(field, order) {
+  return sortableColumn(field, order, { kind: "value", cell: (result) => formatValue(field.read(result)) });
+}
+
+function formatValue(value) {
+  if (value === undefined) return "";
+  return typeof value === "number" ? number(value) : String(value);
+}
+
+function outputLink(job, { arrayIndex }) {
+  return h("a.target", { href: withQuery(showTask(firstTaskOf(job, arrayIndex))) }, arrayIndex);
+}
+
+function stateAndReason(result, failedElements) {
+  const error = failedElements.find((element) => element.arrayIndex === result.arrayIndex)?.error;
+  return [statePill(result.state), error && h("span.quiet", ` ${reasonOf(error)}`)];
 }
 
 const reasonOf = ({ reason, message }) => (reason === "TASK_FAILED" ? message : sentenceCase(reason));
 
-// NaN and missing values come last in either direction.
-function sorted(results, valueOf, isDescending) {
-  const isMissing = (result) => valueOf(result) === undefined || Number.isNaN(valueOf(result));
-  const compare = (a, b) => (valueOf(a) < valueOf(b) ? -1 : +(valueOf(a) > valueOf(b))) * (isDescending ? -1 : 1);
-  return [...results.filter((result) => !isMissing(result)).sort(compare), ...results.filter(isMissing)];
+function resultsTable(columns, results, limit) {
+  if (!results.length) return h("p.quiet", "None.");
+  const keyOf = (result) => `${result.arrayIndex}`;
+  const shownOfAll = h("span.quiet", `${count(limit)} of ${count(results.length)}`);
+  return [
+    h("div.sortable", table(columns, results.slice(0, limit), keyOf)),
+    results.length > limit && h("div.row", shownOfAll, showMore("rows", limit)),
+  ];
 }
 
-function plot(results, fields, [xId, xTitle, x], [yId, yTitle, y]) {
-  const isDrawable = (value) => value !== undefined && (typeof value !== "number" || Number.isFinite(value));
-  const drawable = results.filter((result) => isDrawable(x(result)) && isDrawable(y(result))).slice(0, MOST_PLOTTED);
-  const points = drawable.map((result) => ({
-    x: x(result),
-    y: y(result),
-    title: `Element ${result.arrayIndex}: ${xTitle} ${x(result)}, ${yTitle} ${y(result)}`,
-  }));
-  const choices = fields.map(([id, title]) => [id, title]);
-  return h(
-    "div.plot",
-    { "data-key": "plot" },
-    h(
-      "div.row",
-      chooser("Plotted value", "y", yId, choices),
-      "against",
-      chooser("Plotted against", "x", xId, choices),
-      points.length < results.length &&
-        h("span.quiet", `${count(points.length)} of ${count(results.length)} are plotted.`),
-    ),
-    points.length > 0 && scatterPlot(`${yTitle} against ${xTitle}`, points),
+// The plot
+
+function plot(results, fields, xField, yField) {
+  const points = results
+    .map((result) => pointOf(result, xField, yField))
+    .filter(({ x, y }) => isPlottable(x) && isPlottable(y))
+    .slice(0, MAX_PLOTTED);
+  const choices = fields.map(({ id, title }) => [id, title]);
+  const controls = h(
+    "div.row",
+    chooser("Plotted value", "y", yField.id, choices),
+    "against",
+    chooser("Plotted against", "x", xField.id, choices),
+    points.length < results.length &&
+      h("span.quiet", `${count(points.length)} of ${count(results.length)} are plotted.`),
   );
+  const label = `${yField.title} against ${xField.title}`;
+  return h("div.plot", { "data-key": "plot" }, controls, points.length > 0 && scatterPlot(label, points));
 }
+
+function pointOf(result, xField, yField) {
+  const x = xField.read(result);
+  const y = yField.read(result);
+  return { x, y, title: `Element ${result.arrayIndex}: ${xField.title} ${x}, ${yField.title} ${y}` };
+}
+
+const isPlottable = (value) => (typeof value === "number" ? Number.isFinite(value) : value !== undefined);
