@@ -141,24 +141,3 @@ export function showMore(key, limit) {
   if (limit >= MAX_ROWS) return h("p.quiet", `These are the first ${count(MAX_ROWS)}.`);
   return h("a", { href: withQuery({ [key]: Math.min(MAX_ROWS, limit * ROWS_GROWTH) }) }, "Show more");
 }
-
-// A fact is a label, a value, and whether it needs the whole width. Those with no value are left out.
-export function facts(known) {
-  const fact = ([label, value, wide]) =>
-    value != null &&
-    value !== "" &&
-    value !== false &&
-    h("div", { class: wide && "wide" }, h("dt", label), h("dd", value));
-  return h("dl.facts", known.map(fact));
-}
-
-// A column is its heading, what to show of an item, a class, and what to put in the heading's place.
-export function table(columns, items, keyOf) {
-  const row = (item) =>
-    columns.map(([label, cell, kind]) => h("td", { class: kind, "data-label": label }, cell(item) ?? ""));
-  const head = columns.map(([label, , kind, control]) =>
-    h("th", { class: kind, scope: "col" }, control ?? (kind === "actions" ? h("span.unseen", label) : label)),
-  );
-  const rows = items.map((item) => h("tr", { "data-key": keyOf?.(item) }, row(item)));
-  return h("div.scroll", { tabindex: 0 }, h("table", h("thead", h("tr", head)), h("tbody", rows)));
-}
