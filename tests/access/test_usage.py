@@ -53,6 +53,8 @@ def test_device_hours_idleness_and_waits_by_account(make_server, new_database_ur
         {"startDate": "2002-01-01", "endDate": "2001-01-01"},
     ):
         api.refused("INVALID_ARGUMENT", "GET", "/v1/usage", **query)
+    assert "which is today" in api.refused("INVALID_ARGUMENT", "GET", "/v1/usage", startDate="2999-01-01")
+    assert server.cli("project", "update", "vision", "--max-slots", "16").stdout.split()[-2:] == ["vision", "16"]
 
 
 def test_use_is_split_at_midnight():

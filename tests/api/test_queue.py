@@ -202,3 +202,10 @@ def test_a_node_has_the_pools_time_limit_unless_nodes_have_their_own(make_server
     api.until_node(limited, "STOPPED")
     assert api.node(free)["state"] == "READY"
     assert [api.get(f"/v1/pools/{name}").get("maxNodeTime") for name in ("local", "free")] == ["1s", None]
+
+
+def test_why_advises_a_higher_priority_only_behind_other_jobs(server, api):
+    api.until(api.submit("sleep 600", pool="one"), "RUNNING")
+    first, second = (api.submit("true", pool="one") for _ in range(2))
+    assert "first in line" in server.cli("why", first["id"]).stdout
+    assert f"corral update {second['id']} --priority" in server.cli("why", second["id"]).stdout

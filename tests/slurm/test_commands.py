@@ -213,3 +213,5 @@ def test_sacct_and_squeue_show_corrals_own_jobs_and_arrays_too(server, sh):
     assert sh(f"sacct -n -j {element_id} -o jobid%-20").strip() == f"{array['id']}_1"
     assert sh("sacct -n -s timeout -S now-1hour -A " + api.project) == ""
     assert "Invalid field" in sh("sacct -o nothing", expect=1)
+    unstarted = api.wait(api.submit("true", workingDirectory="/no/such/folder"))
+    assert sh(f"sacct -nP -j {unstarted['id']} -o state,exitcode").strip() == "FAILED|1:0"

@@ -96,7 +96,8 @@ async def get_usage(
     last_day = (end - EPOCH).days if end else now() // DAY
     first_day = (start - EPOCH).days if start else _default_first_day(last_day, by_month="month" in groups)
     if first_day > last_day:
-        raise InvalidArgument("is after the end", field="startDate")
+        default = "" if end else ", which is today unless you name another"
+        raise InvalidArgument(f"the first day is after the last{default}", field="startDate")
     query = UsageQuery(first_day, last_day, group_by=groups, project=project, account=account)
     report = await call.services.usage.report(call.caller, query)
     rows = []

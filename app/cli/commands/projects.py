@@ -2,7 +2,7 @@
 
 from app.cli.options import NO_QUOTA, Commands, Options, add_command, add_group, add_json, quota
 from app.cli.output import print_json, print_table
-from corral._internal.connection import path
+from corral._internal.connection import Json, path
 from corral.client import Client
 
 
@@ -20,9 +20,8 @@ def list_projects(options: Options) -> None:
     projects = Client().items("/v1/projects", "projects")
     if options.json:
         print_json({"projects": projects})
-        return
-    rows = [[project["name"].removeprefix("projects/"), project.get("maxSlots", "")] for project in projects]
-    print_table(["PROJECT", "QUOTA"], rows)
+    else:
+        _print_projects(projects)
 
 
 def update(options: Options) -> None:
@@ -31,3 +30,10 @@ def update(options: Options) -> None:
     project = Client().call("PATCH", path("v1", "projects", options.name), body)
     if options.json:
         print_json(project)
+    else:
+        _print_projects([project])
+
+
+def _print_projects(projects: list[Json]) -> None:
+    rows = [[project["name"].removeprefix("projects/"), project.get("maxSlots", "")] for project in projects]
+    print_table(["PROJECT", "QUOTA"], rows)

@@ -18,9 +18,10 @@ _GENERAL_ADVICE = {
     "UNAVAILABLE": "`corral devices` shows what is wrong with each device, or who holds it.",
     "START_AFTER": "To queue it now: corral update {id} --begin +0s",
     "RESERVATION": "`corral reservation list` shows what is reserved, and until when.",
-    "RESOURCES": "A higher priority would put it before others, and let it preempt: corral update {id} --priority N",
+    "RESOURCES": "A higher priority would put it before others: corral update {id} --priority N",
 }
 """What to do about each reason for waiting, when the server suggests nothing. The job fills in the braces."""
+_FIRST_IN_LINE = "It is first in line, so a higher priority would help only against preemptible jobs."
 
 
 def add_commands(commands: Commands) -> None:
@@ -60,7 +61,8 @@ def _explanation(job: Json, waiting: Json) -> list[str]:
     for suggestion in waiting.get("suggestions", ()):
         lines += [suggestion["message"], f"  corral update {job['id']} {_as_option(suggestion['update'])}"]
     if "suggestions" not in waiting and waiting["reason"] in _GENERAL_ADVICE:
-        lines.append(_GENERAL_ADVICE[waiting["reason"]].format(**job))
+        is_first = waiting["reason"] == "RESOURCES" and not waiting["jobsAhead"]
+        lines.append(_FIRST_IN_LINE if is_first else _GENERAL_ADVICE[waiting["reason"]].format(**job))
     return lines
 
 

@@ -171,7 +171,8 @@ class Row:
 
     @property
     def exit_status(self) -> ExitStatus:
-        code = self.run.get("exitCode", 0)
+        # A job that could not start has no exit code, and must not look like a success.
+        code = self.run.get("exitCode", 1 if self.state == "FAILED" else 0)
         killed = re.search(f"{KILLED_BY} ([0-9]+)", self._error.get("message", ""))
         was_stopped = self.state in ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
         return ExitStatus(0, code - 128) if code > 128 and (killed or was_stopped) else ExitStatus(code)
