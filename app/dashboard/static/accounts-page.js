@@ -5,7 +5,7 @@ import { confirmDialog, formDialog, messageDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { asNames, asNumber, asText, checkField, numberField, onlyChanged, textField } from "./fields.js";
 import { clock, lastPart } from "./format.js";
-import { button } from "./forms.js";
+import { button } from "./actions.js";
 import { card, heading, ownerLabel, pill, untitledCard, withQuery } from "./parts.js";
 import { byName, table } from "./table.js";
 

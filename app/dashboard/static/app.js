@@ -8,7 +8,7 @@ import * as eventsPage from "./events-page.js";
 import { field } from "./fields.js";
 import * as fleetPage from "./fleet-page.js";
 import { clock, lastPart } from "./format.js";
-import { refresh, toast } from "./forms.js";
+import { refresh, toast } from "./actions.js";
 import { showBar } from "./frame.js";
 import * as hostPage from "./host-page.js";
 import * as jobPage from "./job-page.js";

@@ -4,7 +4,7 @@ import { call, listAll } from "./api.js";
 import { confirmDialog, formDialog } from "./dialogs.js";
 import { asNames, asText, asTime, numberField, poolField, textField, timeField } from "./fields.js";
 import { clock, lastPart } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { card, ownerLabel, statePill } from "./parts.js";
 import { byName, table } from "./table.js";
 

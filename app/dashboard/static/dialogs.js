@@ -1,7 +1,7 @@
 // Dialogs that tell something, ask for settings, or confirm an action. One is open at a time.
 
 import { h } from "./dom.js";
-import { refresh } from "./forms.js";
+import { refresh } from "./actions.js";
 
 export const closeDialog = () => document.querySelector("dialog")?.remove();
 

@@ -5,7 +5,7 @@ import { deviceTiles } from "./devices.js";
 import { confirmDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { count, counted, lastPart, titlesByName } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { describeDeviceGroup, devicesOf, drainOrResumeButton, hostProblem } from "./hosts.js";
 import { sum } from "./numbers.js";
 import { card, empty, heading, link, pill, statePill, tabs, tile } from "./parts.js";

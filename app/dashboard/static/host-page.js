@@ -5,7 +5,7 @@ import { MAX_CHARTED_DEVICES, readingCharts } from "./charts.js";
 import { confirmDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { elapsed, joinPresent, lastPart } from "./format.js";
-import { button } from "./forms.js";
+import { button } from "./actions.js";
 import { describeDeviceGroup, devicesOf, drainOrResumeButton, hostProblem } from "./hosts.js";
 import { card, chooser, factsCard, heading, link, ownerLabel, pill, statePill } from "./parts.js";
 import { table } from "./table.js";

@@ -5,7 +5,7 @@ import { formDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { asText, asTime, checkField, textField, timeField } from "./fields.js";
 import { clock, lastPart } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { pill, statePill } from "./parts.js";
 
 export const devicesOf = (host) => host.deviceGroups.flatMap((group) => group.devices);

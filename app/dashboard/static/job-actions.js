@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { confirmDialog } from "./dialogs.js";
 import { counted, titleOf } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { openEditForm, openSubmitForm } from "./job-forms.js";
 import { mayChange, maySubmit, owns } from "./rights.js";
 

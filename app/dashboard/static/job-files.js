@@ -3,7 +3,7 @@
 import { download, get, path } from "./api.js";
 import { h } from "./dom.js";
 import { clock, size } from "./format.js";
-import { act } from "./forms.js";
+import { act } from "./actions.js";
 import { card, chooser, withQuery } from "./parts.js";
 import { table } from "./table.js";
 

@@ -2,7 +2,7 @@
 
 import { download } from "./api.js";
 import { h } from "./dom.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { showEnd } from "./log-end.js";
 import { showMatches } from "./log-matches.js";
 import { hasSeveralTasks } from "./log-common.js";

@@ -4,7 +4,7 @@ import { call, get, listAll, path } from "./api.js";
 import { confirmDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { clock, elapsed, lastPart, sentenceCase, shortNames } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { card, pill, statePill } from "./parts.js";
 import { mayChange } from "./rights.js";
 import { byName, table } from "./table.js";

@@ -4,7 +4,7 @@ import { listAll } from "./api.js";
 import { confirmDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { elapsed, lastPart, poolOf, projectOf, shortNames } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { openNodeForm } from "./node-form.js";
 import {
   busyBar,

@@ -4,7 +4,7 @@ import { get, listAll, path } from "./api.js";
 import { bookButton, bookingsCard } from "./bookings.js";
 import { h } from "./dom.js";
 import { count, lastPart, titlesByName } from "./format.js";
-import { act, button } from "./forms.js";
+import { act, button } from "./actions.js";
 import { isSelectable, selectionButtons } from "./job-actions.js";
 import { openSubmitForm } from "./job-forms.js";
 import { sum } from "./numbers.js";

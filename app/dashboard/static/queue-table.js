@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { clock, count, elapsed, nameOfEntry, percent, shortNames, slotsOf, timeLimitOf, timeUntil } from "./format.js";
-import { refresh } from "./forms.js";
+import { refresh } from "./actions.js";
 import { isSelectable, rowButtons } from "./job-actions.js";
 import { failuresPill, idlePill, link, meter, ownerLabel, pill, statePill } from "./parts.js";
 import { table } from "./table.js";

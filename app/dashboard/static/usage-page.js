@@ -5,7 +5,7 @@ import { usageChart } from "./charts.js";
 import { saveCsv } from "./csv.js";
 import { h } from "./dom.js";
 import { count, duration, percent, SECONDS_PER_DAY, SECONDS_PER_HOUR, sentenceCase, size } from "./format.js";
-import { button, refresh } from "./forms.js";
+import { button, refresh } from "./actions.js";
 import { sum } from "./numbers.js";
 import { card, empty, heading, meter, ownerLabel, queryBox, tabs, tile } from "./parts.js";
 import { table } from "./table.js";
