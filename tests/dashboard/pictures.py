@@ -28,6 +28,7 @@ VIEWS = {
     "edit": ("jobs/7", "Edit job 7"),
     "nodes": ("nodes", None),
     "node": ("node/vision/tpus/dev", None),
+    "queued": ("queued/nlp/tpus/eval", None),
     "usage": ("usage", None),
     "events": ("events", None),
     "accounts": ("accounts", None),

@@ -40,6 +40,10 @@ def test_pages_are_live_and_markup_stays_text(server, page, gate):
     job = api.submit(line, displayName=MARKUP, env={"M": MARKUP}, labels={"k": MARKUP}, timeLimit="1h")
     api.post("/v1/hosts/sim-v4-8-0:simulateFault", {"deviceId": "sim-v4-8-0-tpu0", "healthy": False})
     expect(page.locator(".device.bad")).to_contain_text("a simulated fault")
+    page.locator(".device.bad").click()
+    expect(page.locator("[data-key=Devices]")).to_contain_text("a simulated fault")
+    expect(page.get_by_role("button", name="Reset")).to_have_count(0)
+    page.go_back()
     expect(page.locator(".device.warn")).to_contain_text("Idle")
     page.locator(".device.warn").click()
     expect(page.locator("h1")).to_have_text(f"Job {job['id']} {MARKUP}")
@@ -108,7 +112,7 @@ def test_it_works_under_a_proxys_path(browser, make_server):
         page.goto(server.cli("dashboard", "--no-browser").stdout.strip())
         expect(page.locator("h1")).to_have_text("Fleet")
         page.goto(f"{url}/#/jobs/{job['id']}?folder=0")
-        expect(page.locator(".pill.bad", has_text="1 failed")).to_be_visible()
+        expect(page.locator(".pill.bad", has_text="1 of 2 failed")).to_be_visible()
         with page.expect_download() as download:
             press(page, "model")
         assert download.value.path().read_text() == "1\n"

@@ -14,6 +14,7 @@ PAGES = {
     "jobs/2": (MARKUP, "Submit Edit Cancel Download", "Submit Edit Cancel Download", "Download"),
     "nodes": ("dev", "Create Stop Delete", "Create Stop Delete", ""),
     "node/demo/tpus/dev": (MARKUP, "Stop Delete", "Stop Delete", ""),
+    "queued/demo/tpus/next": ("number 1", "Delete", "Delete", ""),
     "usage": ("Device-hours by day", "Download", "Download", "Download"),
     "events": ("Job running", "", "", ""),
     "accounts": ("Tokens of", "Add Edit Delete Create Revoke", "Create Revoke", "Create Revoke"),
@@ -32,6 +33,8 @@ def test_it_offers_what_the_role_allows_and_is_accessible(server, sign_in, role,
     member.submit("echo {note}; sleep 600", displayName=MARKUP, labels={"k": MARKUP}, array=array, timeLimit="1h")
     node = {"acceleratorType": "v4-8", "runtimeVersion": "host", "metadata": {"startup-script": f"echo '{MARKUP}'"}}
     member.settle(member.post("/v2/projects/demo/locations/tpus/nodes", node, nodeId="dev"))
+    queued = {"tpu": {"nodeSpec": [{"nodeId": "next", "node": node}]}}
+    member.post("/v2/projects/demo/locations/tpus/queuedResources", queued, queuedResourceId="next")
     admin.post("/v1/hosts/sim-v4-8-0:drain", {"reason": MARKUP, "at": "2099-01-01T00:00:00Z"})
 
     page = sign_in(people[role])

@@ -18,7 +18,7 @@ def test_the_queue_by_keyboard(owner, role, page):
     owner.submit("true", 2, timeLimit="1h", displayName="ahead", priority=1)
     page.get_by_role("button", name="Submit a job").press("Enter")
     expect(page.get_by_label("Command", exact=True)).to_be_focused()
-    for key in [*"exit 3", "Tab", *"mine", "Tab", "Tab", "9", "Enter"]:
+    for key in [*"exit 3", "Tab", *"mine", "Tab", "Tab", "Tab", "9", "Enter"]:
         page.keyboard.press(key)
     expect(page.get_by_role("alert")).to_contain_text("resources")
     page.get_by_label("Devices for each").fill("1")
@@ -92,6 +92,7 @@ def test_a_sweep_is_ranked_and_its_failures_are_run_again(owner, page, open_fold
     page.goto(f"/#/jobs/{job['id']}")
     expect(page.get_by_role("log")).to_contain_text("of 2")
     expect(page.locator(".dots i")).to_have_count(3)
+    expect(page.locator(".ticks span")).to_have_text(["1", "2", "3"])
     elements = page.locator(".sortable tbody td:first-child")
     for order in ("3201", "0231"):
         page.locator(".sortable th a").last.click()
@@ -105,6 +106,28 @@ def test_a_sweep_is_ranked_and_its_failures_are_run_again(owner, page, open_fold
 
     fill_in(page, "Submit a copy", {"Or a grid": "loss=5, 0.10"}, "Submit")
     assert owner.get("/v1/projects/-/jobs/2")["array"]["grid"] == {"loss": [5, "0.10"]}
+
+
+@as_roles("member", "admin")
+def test_a_form_makes_an_array_with_variables_and_a_copy_asks_for_the_secrets_again(owner, page):
+    page.goto("/#/queue")
+    values = {
+        "Command": 'echo "$CORRAL_ARRAY_INDEX $A $KEY"',
+        "Array size": 2,
+        "Variables": "A=b=c",
+        "Secrets": "KEY=k",
+    }
+    fill_in(page, "Submit a job", values, "Submit")
+    expect(page.get_by_role("log")).to_contain_text("[1] 1 b=c k")
+
+    original = owner.submit('echo "$LINES$A $KEY"', env={"LINES": "x\nA=y\n", "A": "1"}, secrets={"KEY": "old"})
+    page.goto(f"/#/jobs/{original['id']}")
+    expect(page.get_by_role("log")).to_contain_text("1 old")
+    fill_in(page, "Submit a copy", {"Variables": "A=2"}, "Submit")
+    expect(page.get_by_role("alert")).to_contain_text("KEY has no value")
+    page.get_by_label("Secrets").fill("KEY=new")
+    press(page, "Submit")
+    expect(page.locator(".log > div")).to_have_text(["x", "A=y", "2 new"])
 
 
 @as_roles("viewer")

@@ -1,5 +1,7 @@
 """What a person does on a page."""
 
+import re
+
 import pytest
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -17,8 +19,11 @@ def press(page, *names):
 
 def fill_in(page, opener, values, verb):
     press(page, opener)
-    for label, value in values.items():
+    for start, value in values.items():
+        label = re.compile(f"^{start}")
         control = page.locator("dialog").get_by_label(label)
+        for folded in page.locator("dialog details:not([open])", has=page.get_by_label(label)).all():
+            folded.locator("summary").click()
         control.check() if value is True else control.fill(str(value))
     press(page, verb)
     # A refusal is then in the dialog's alert.

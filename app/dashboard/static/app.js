@@ -16,6 +16,7 @@ import * as nodePage from "./node-page.js";
 import * as nodesPage from "./nodes-page.js";
 import { empty } from "./parts.js";
 import * as queuePage from "./queue-page.js";
+import * as queuedResourcePage from "./queued-resource-page.js";
 import * as usagePage from "./usage-page.js";
 
 // An address is "#/NAME/PARTS?QUERY". The page of that name exports `render`, which returns its content anew for each
@@ -32,12 +33,13 @@ const PAGES = {
   jobs: jobPage,
   nodes: nodesPage,
   node: nodePage,
+  queued: queuedResourcePage,
   usage: usagePage,
   events: eventsPage,
   accounts: accountsPage,
 };
 // For a page with no link in the top bar, the link that is marked.
-const PARENT_PAGES = { jobs: "queue", hosts: "fleet", node: "nodes" };
+const PARENT_PAGES = { jobs: "queue", hosts: "fleet", node: "nodes", queued: "nodes" };
 
 // After a draw the page rests for twice as long as that took, within these bounds, to spare a busy server.
 const MIN_REST_SECONDS = 0.3;

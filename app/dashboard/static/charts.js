@@ -7,8 +7,8 @@ import { maximum, minimum, sum } from "./numbers.js";
 import { card, ownerLabel } from "./parts.js";
 
 // Puts labels at both ends of each of a plot's axes.
-function withAxes(plot, { top, bottom = "0", left, right }) {
-  const verticalAxis = h("div.scale", h("span", top), h("span", bottom));
+function withAxes(plot, { top, left, right }) {
+  const verticalAxis = h("div.scale", h("span", top), h("span", "0"));
   const horizontalAxis = h("div.ends", h("span", left), h("span", right));
   return h("div.chart", verticalAxis, plot, horizontalAxis);
 }
@@ -117,6 +117,9 @@ const LOGARITHMIC_SPAN = 100;
 const X_MARGIN = 2;
 const Y_MARGIN = 4;
 
+// As a share of the plot's width.
+const MIN_TICK_GAP = 0.18;
+
 // A point has `x`, `y` and a `title`.
 export function scatterPlot(label, points) {
   const xScale = scaleFor(points.map((point) => point.x));
@@ -126,32 +129,54 @@ export function scatterPlot(label, points) {
     const style = { left: inset(xScale.position(x), X_MARGIN), bottom: inset(yScale.position(y), Y_MARGIN) };
     return h("i", { title, style });
   }
+  function tick(value) {
+    const share = xScale.position(value);
+    // The labels at the ends lean inwards, so that they are not cut off.
+    const style = { left: inset(share, X_MARGIN), translate: `${-100 * share}%` };
+    return h("span.clip", { style }, xScale.label(value));
+  }
   const plot = h("div.dots", { role: "img", "aria-label": label }, points.map(dot));
-  return withAxes(plot, { top: yScale.last, bottom: yScale.first, left: xScale.first, right: xScale.last });
+  const verticalAxis = h("div.scale", h("span", yScale.label(yScale.last)), h("span", yScale.label(yScale.first)));
+  return h("div.chart", verticalAxis, plot, h("div.ticks", ticksFor(points, xScale).map(tick)));
 }
 
-// A scale has labels for its ends, `first` and `last`, and gives each value a `position` from 0 to 1.
+// The values that the horizontal axis names: both ends, and those between that have room.
+function ticksFor(points, scale) {
+  const values = points.map((point) => point.x).sort((a, b) => scale.position(a) - scale.position(b));
+  const ticks = [scale.first];
+  for (const value of values) {
+    const gapBefore = scale.position(value) - scale.position(ticks.at(-1));
+    const gapAfter = 1 - scale.position(value);
+    if (gapBefore >= MIN_TICK_GAP && gapAfter >= MIN_TICK_GAP) ticks.push(value);
+  }
+  return scale.last === scale.first ? ticks : [...ticks, scale.last];
+}
+
+// A scale runs from the value `first` to the value `last`. It gives each value a `position` from 0 to 1, and a `label`.
 function scaleFor(values) {
   return values.every((value) => typeof value === "number") ? numericScale(values) : categoryScale(values);
 }
 
 function numericScale(values) {
-  const low = minimum(values);
-  const high = maximum(values);
-  const isLogarithmic = low > 0 && high >= LOGARITHMIC_SPAN * low;
+  const first = minimum(values);
+  const last = maximum(values);
+  const isLogarithmic = first > 0 && last >= LOGARITHMIC_SPAN * first;
   const transform = isLogarithmic ? Math.log : (value) => value;
   return {
-    first: number(low),
-    last: isLogarithmic ? `${number(high)} (log)` : number(high),
-    position: (value) => (transform(value) - transform(low)) / (transform(high) - transform(low) || 1),
+    first,
+    last,
+    position: (value) => (transform(value) - transform(first)) / (transform(last) - transform(first) || 1),
+    label: (value) => (isLogarithmic && value === last ? `${number(value)} (log)` : number(value)),
   };
 }
 
 function categoryScale(values) {
   const names = [...new Set(values.map(String))];
+  const indices = new Map(names.map((name, index) => [name, index]));
   return {
     first: names[0],
     last: names.at(-1),
-    position: (value) => names.indexOf(String(value)) / (names.length - 1 || 1),
+    position: (value) => indices.get(String(value)) / (names.length - 1 || 1),
+    label: String,
   };
 }

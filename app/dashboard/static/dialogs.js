@@ -15,7 +15,7 @@ function openDialog(title, form) {
 
 export function messageDialog(title, ...content) {
   const buttons = h("div.row", h("button.primary.push", "Done"));
-  openDialog(title, h("form", { method: "dialog" }, h("h2", title), content, buttons));
+  openDialog(title, h("form.fields", { method: "dialog" }, h("h2", title), content, buttons));
 }
 
 // `onSubmit` gets the form's values by name, and a function that says whether the person has changed a named field.
@@ -25,7 +25,7 @@ export function formDialog({ title, submitLabel, content, onSubmit }) {
   const submitButton = h("button.primary", submitLabel);
   const backButton = h("button.push", { type: "button", onclick: () => dialog.close() }, "Back");
   const buttons = h("div.row", backButton, submitButton);
-  const form = h("form", { onsubmit: submit }, h("h2", title), content, problem, buttons);
+  const form = h("form.fields", { onsubmit: submit }, h("h2", title), content, problem, buttons);
   const initialValues = valuesOf(form);
   const dialog = openDialog(title, form);
 

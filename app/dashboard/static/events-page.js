@@ -2,17 +2,18 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { joinPresent, sentenceCase, shortNames } from "./format.js";
+import { clock, joinPresent, sentenceCase, shortNames } from "./format.js";
 import { empty, heading, link, queryBox, untitledCard, withQuery } from "./parts.js";
 import { table } from "./table.js";
 
 const PAGE_SIZE = 100;
 const TIME_FORMAT = { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" };
+const UTC_TIME = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 
 const COLUMNS = [
   { label: "Time", kind: "time", cell: (event) => new Date(event.time).toLocaleString([], TIME_FORMAT) },
   { label: "Event", cell: (event) => h("strong", sentenceCase(event.type)) },
-  { label: "About", cell: resourceLink },
+  { label: "About", cell: (event) => link(event.resource) },
   { label: "By", kind: "value", cell: (event) => event.actor },
   { label: "Why", kind: "note", cell: explanation },
 ];
@@ -40,7 +41,8 @@ export async function render({ query }) {
 function filterFor({ about, type, actor, before }) {
   const quoted = JSON.stringify;
   const terms = [
-    about && `resource:${quoted(about.trim())}`,
+    // It must match the end of a name, so that jobs/4 does not find job 41.
+    about && `resource = ${quoted(`*${about.trim()}`)}`,
     type && `type:${quoted(type.trim().toUpperCase().replaceAll(" ", "_"))}`,
     actor && `actor = ${quoted(actor.trim())}`,
     Number(before) > 0 && `id < ${Number(before)}`,
@@ -48,12 +50,7 @@ function filterFor({ about, type, actor, before }) {
   return joinPresent(terms, " AND ");
 }
 
-// Only the names of things within a project are long enough to need shortening.
-function resourceLink({ resource }) {
-  const isInProject = resource.startsWith("projects/") && resource.split("/").length > 2;
-  return isInProject ? link(resource) : link(resource, resource);
-}
-
 function explanation({ reason, message }) {
-  return [reason && `${sentenceCase(reason)}. `, shortNames(message)];
+  const detail = shortNames(message).replace(UTC_TIME, (time) => clock(time));
+  return joinPresent([reason && sentenceCase(reason), detail], " · ");
 }

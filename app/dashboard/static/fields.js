@@ -23,6 +23,10 @@ export const linesField = ({ label, value, ...attributes }) =>
 export const checkField = ({ label, ...attributes }) =>
   wideField(label, h("input", { type: "checkbox", ...attributes }));
 
+// Fields that most people do not need, behind a title that unfolds them.
+export const foldedFields = (title, isOpen, fields) =>
+  h("details", { open: isOpen }, h("summary", title), h("div.fields", fields));
+
 // A "datetime-local" input takes the local time to the minute, with no zone.
 function localDateTime(time) {
   const moment = new Date(time);

@@ -83,6 +83,10 @@ const RESOURCE_NOUNS = {
   nodes: "node",
   reservations: "reservation",
   disks: "disk",
+  hosts: "host",
+  pools: "pool",
+  accounts: "account",
+  projects: "project",
   uploads: "upload",
   queuedResources: "queued resource",
 };

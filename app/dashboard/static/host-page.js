@@ -54,7 +54,7 @@ function devicesCard(me, host) {
     { label: "Device", cell: (device) => h("span.mono", device.id) },
     { label: "Held by", cell: holdersOf },
     { label: "Health", kind: "note", cell: healthOf },
-    { label: "Actions", kind: "actions", cell: (device) => me.admin && !device.healthy && resetButton(device) },
+    { label: "Actions", kind: "actions", cell: (device) => me.admin && canReset(host, device) && resetButton(device) },
   ];
   const list = table(columns, devices, (device) => device.id);
   return card("Devices", null, list);
@@ -78,6 +78,12 @@ function outsideProcessRow({ user, command, pid }) {
 function healthOf(device) {
   if (!device.healthy) return [pill("bad", "Unhealthy"), " ", device.healthDescription];
   return device.excluded ? "Excluded" : "Healthy";
+}
+
+// Only a real NVIDIA GPU can be reset.
+function canReset(host, device) {
+  const group = host.deviceGroups.find(({ devices }) => devices.includes(device));
+  return !device.healthy && !host.simulated && group.vendor === "nvidia";
 }
 
 function resetDevice(host, device) {

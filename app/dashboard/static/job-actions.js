@@ -4,7 +4,8 @@ import { call } from "./api.js";
 import { confirmDialog } from "./dialogs.js";
 import { counted, titleOf } from "./format.js";
 import { act, button } from "./actions.js";
-import { openEditForm, openSubmitForm } from "./job-forms.js";
+import { openEditForm } from "./job-edit-form.js";
+import { openSubmitForm } from "./job-submit-form.js";
 import { mayChange, maySubmit, owns } from "./rights.js";
 
 // For the plugins that serve a web page.

@@ -12,7 +12,8 @@ const MAX_FILES = 200;
 // In the address's query, `output` names one of the job's outputs, and `folder` is a path within that.
 export async function filesCard(job, { output = "", folder = "" }) {
   const { files = [], nextPageToken, problem } = await listFolder(job, output, folder);
-  const advice = ["What it writes to ", h("code", "$CORRAL_OUTPUT_DIR"), " shows here."];
+  const outputFolder = h("code", "$CORRAL_OUTPUT_DIR");
+  const advice = job.endTime || output || folder ? "None." : ["What it writes to ", outputFolder, " shows here."];
   return card(
     "Files",
     [folder && currentFolder(folder), outputChooser(job, output)],

@@ -24,7 +24,7 @@ import { outputCard } from "./job-output.js";
 import { sweepCard } from "./job-sweep.js";
 import { readTasks, tasksCard } from "./job-tasks.js";
 import { waitingCallout } from "./job-waiting.js";
-import { factsCard, failuresPill, heading, idlePill, link, meter, ownerLabel, statePill } from "./parts.js";
+import { eventsLink, factsCard, failuresPill, heading, idlePill, link, meter, ownerLabel, statePill } from "./parts.js";
 import { owns } from "./rights.js";
 
 const MAX_TITLE_LENGTH = 70;
@@ -102,8 +102,9 @@ function factsOf(me, job) {
     { label: "Commit", value: job.source && describeCommit(job.source) },
     { label: "Will be deleted", value: job.expireTime && clock(job.expireTime) },
     { label: "Labels", value: pairLines(job.labels) },
+    { label: "History", value: eventsLink(job.name) },
     { label: "Log in", value: canLogIn && h("code", `corral ssh ${job.id}`) },
-    { label: "Command", value: command && h("span.mono", command), isWide: true },
+    { label: "Command", value: command && h("pre.script", { tabindex: 0 }, command.trim()), isWide: true },
   ];
 }
 

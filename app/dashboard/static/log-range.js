@@ -65,12 +65,14 @@ function controls(part, end, isOldestKept) {
     "aria-label": "Place in the log",
     onchange: (event) => location.assign(linkTo(Number(event.target.value))),
   });
+  const toEnd = h("a", { href: linkToEnd() }, "End of both streams");
+  if (!hasEarlier && !hasLater) return h("div.row", toEnd);
   return h(
     "div.row.moves",
     move("Start", 0, hasEarlier),
     move("Earlier", part.offset - STEP, hasEarlier),
     slider,
     move("Later", part.offset + STEP, hasLater),
-    h("a", { href: linkToEnd() }, "End of both streams"),
+    toEnd,
   );
 }

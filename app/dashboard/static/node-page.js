@@ -2,7 +2,7 @@
 
 import { get, path } from "./api.js";
 import { h } from "./dom.js";
-import { clock, lastPart, pairLines, poolOf, projectOf, sentenceCase, shortName, shortNames } from "./format.js";
+import { clock, lastPart, pairLines, poolOf, projectOf, sentenceCase, shortNames } from "./format.js";
 import {
   isPreemptible,
   nodeButtons,
@@ -13,7 +13,7 @@ import {
   workersOf,
 } from "./node-parts.js";
 import { scriptCards, scriptsOf, scriptTitle } from "./node-scripts.js";
-import { card, factsCard, heading, ownerLabel, pill, statePill } from "./parts.js";
+import { card, eventsLink, factsCard, heading, link, ownerLabel, pill, statePill } from "./parts.js";
 import { owns } from "./rights.js";
 import { table } from "./table.js";
 
@@ -55,9 +55,10 @@ function nodeFacts(me, node, owner) {
     { label: "Type", value: node.acceleratorType },
     { label: "Runtime version", value: node.runtimeVersion },
     { label: "Created", value: clock(node.createTime) },
-    { label: "Made by", value: node.queuedResource && shortName(node.queuedResource) },
+    { label: "Made by", value: node.queuedResource && link(node.queuedResource) },
     { label: "Disks", value: node.dataDisks?.map((disk) => lastPart(disk.sourceDisk)).join(", ") },
     { label: "Labels", value: pairLines(node.labels) },
+    { label: "History", value: eventsLink(node.name) },
     { label: "Log in", value: canLogIn && h("code", `corral ssh ${lastPart(node.name)}${projectOption}`) },
   ]);
 }

@@ -1,4 +1,4 @@
-// What the list of nodes and a node's own page share.
+// What the list of nodes, a node's page and a queued resource's page share.
 
 import { call, get, listAll, path } from "./api.js";
 import { confirmDialog } from "./dialogs.js";
@@ -80,6 +80,23 @@ function deleteNode(node) {
     confirmLabel: "Delete the node",
     async onConfirm() {
       await startOperation("DELETE", `/v2/${node.name}`);
+      location.hash = "#/nodes";
+    },
+  });
+}
+
+export function queuedResourceButton(me, name, owner) {
+  if (!mayChange(me, { name, account: owner })) return null;
+  return button("Delete", `queued resource ${lastPart(name)}`, () => deleteQueuedResource(name), "danger");
+}
+
+function deleteQueuedResource(name) {
+  confirmDialog({
+    title: `Delete ${lastPart(name)}?`,
+    consequence: "Any nodes that it has are deleted too.",
+    confirmLabel: "Delete it",
+    async onConfirm() {
+      await startOperation("DELETE", `/v2/${name}`, undefined, { force: true });
       location.hash = "#/nodes";
     },
   });

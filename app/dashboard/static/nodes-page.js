@@ -1,7 +1,6 @@
 // Leases on devices: nodes, and the queued resources that wait to become nodes.
 
 import { listAll } from "./api.js";
-import { confirmDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { elapsed, lastPart, poolOf, projectOf, shortNames } from "./format.js";
 import { act, button } from "./actions.js";
@@ -12,13 +11,13 @@ import {
   nodeButtons,
   operationsCard,
   ownersIn,
+  queuedResourceButton,
   recentOperations,
-  startOperation,
   startupScriptPill,
   workersOf,
 } from "./node-parts.js";
 import { card, empty, heading, link, ownerLabel, pill, statePill, untitledCard } from "./parts.js";
-import { mayChange, maySubmit } from "./rights.js";
+import { maySubmit } from "./rights.js";
 import { byName, table } from "./table.js";
 
 const EVERYWHERE = "/v2/projects/-/locations/-";
@@ -62,7 +61,7 @@ function hasScriptEnded(workers = []) {
 function sharedColumns(owners) {
   return [
     { label: "Owner", cell: ({ name }) => ownerLabel(owners.get(name)) },
-    { label: "Project", cell: ({ name }) => projectOf(name) },
+    { label: "Project", kind: "value", cell: ({ name }) => projectOf(name) },
     { label: "Pool", kind: "optional", cell: ({ name }) => poolOf(name) },
     { label: "Age", kind: "number", cell: ({ createTime }) => elapsed(createTime) },
   ];
@@ -90,24 +89,12 @@ function nodesCard(me, nodes, { owners, workersByNode, operations }) {
 
 function queuedResourcesCard(me, queuedResources, owners) {
   const stateCell = ({ state }) => [statePill(state.state), " ", shortNames(state.failedData?.error?.message ?? "")];
-  const deleteButton = ({ name }) =>
-    mayChange(me, { name, account: owners.get(name) }) &&
-    button("Delete", `queued resource ${lastPart(name)}`, () => deleteQueuedResource(name), "danger");
   const columns = [
-    { label: "Name", cell: ({ name }) => h("strong", lastPart(name)) },
+    { label: "Name", cell: ({ name }) => h("strong", link(name, lastPart(name))) },
     { label: "State", cell: stateCell },
     { label: "Type", cell: ({ tpu }) => tpu.nodeSpec.map((spec) => spec.node.acceleratorType).join(", ") },
     ...sharedColumns(owners),
-    { label: "Actions", kind: "actions", cell: deleteButton },
+    { label: "Actions", kind: "actions", cell: ({ name }) => queuedResourceButton(me, name, owners.get(name)) },
   ];
   return card("Queued resources", null, table(columns, queuedResources, byName));
-}
-
-function deleteQueuedResource(name) {
-  confirmDialog({
-    title: `Delete ${lastPart(name)}?`,
-    consequence: "Any nodes that it has are deleted too.",
-    confirmLabel: "Delete it",
-    onConfirm: () => startOperation("DELETE", `/v2/${name}`, undefined, { force: true }),
-  });
 }

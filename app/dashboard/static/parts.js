@@ -32,8 +32,8 @@ export function statePill(state) {
 }
 
 // How many of an array's elements have failed, if any.
-export const failuresPill = ({ arrayStatus }) =>
-  arrayStatus?.failed > 0 && pill("bad", `${count(arrayStatus.failed)} failed`);
+export const failuresPill = ({ array, arrayStatus }) =>
+  arrayStatus?.failed > 0 && pill("bad", `${count(arrayStatus.failed)} of ${count(array.size)} failed`);
 
 export const idlePill = (job) => job.idle && pill("warn", `Idle ${elapsed(job.idle.since)}`);
 
@@ -81,7 +81,7 @@ export function addressOf(resource) {
     case "nodes":
       return `#/node/${projectOf(resource)}/${poolOf(resource)}/${lastPart(resource)}`;
     case "queuedResources":
-      return "#/nodes";
+      return `#/queued/${projectOf(resource)}/${poolOf(resource)}/${lastPart(resource)}`;
     default:
       return null;
   }
@@ -92,6 +92,9 @@ export function link(resource, text = shortName(resource)) {
   const href = addressOf(resource);
   return href ? h("a", { href }, text) : h("span", text);
 }
+
+export const eventsLink = (resource) =>
+  h("a", { href: `#/events?${new URLSearchParams({ about: resource })}` }, "Events");
 
 // Controls. Each keeps its value in the address's query, under `key`, so that any view can be linked to.
 

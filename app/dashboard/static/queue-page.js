@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { count, lastPart, titlesByName } from "./format.js";
 import { act, button } from "./actions.js";
 import { isSelectable, selectionButtons } from "./job-actions.js";
-import { openSubmitForm } from "./job-forms.js";
+import { openSubmitForm } from "./job-submit-form.js";
 import { sum } from "./numbers.js";
 import { card, chooser, empty, heading, queryBox, rowLimit, showMore, tabs } from "./parts.js";
 import { activeEntries, endedEntries, hasSearchWords, isSearch } from "./queue-entries.js";
