@@ -321,7 +321,7 @@ class SearchLogsRequest(Message):
     """What to look for, and in which of a job's logs."""
 
     texts: Annotated[list[SearchText], Field(min_length=1, max_length=10)]
-    """A line matches if it holds any of them, whatever the case of ASCII letters. They are no patterns."""
+    """A line matches if it holds any of them, whatever the case of ASCII letters. They are taken literally."""
     task: str | None = None
     attempt: Attempt | None = None
     stream: Stream | None = None

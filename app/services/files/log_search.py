@@ -25,16 +25,16 @@ class Match(NamedTuple):
 class LogSearch:
     """Counts the lines that hold any of the texts, whatever the case of ASCII letters, and keeps the first and last.
 
-    A line ends at a carriage return too, so each state of a progress bar is one. The texts are no patterns, so that a
-    search cannot take longer than its log is large.
+    A line ends at a carriage return too, so each state of a progress bar is one. The texts are taken literally,
+    so a search's time depends only on the size of the log.
     """
 
     def __init__(self, texts: Sequence[str]) -> None:
         self.bytes_read = 0
         self.count = 0
-        any_text = b"|".join(re.escape(text.encode().lower()) for text in texts)
-        # A match takes the rest of its line, so that no line counts twice.
-        self._pattern = re.compile(b"(?:" + any_text + rb")[^\r\n]*")
+        # A match takes the rest of its line, so that its end identifies the line. Each text has its own pattern,
+        # because `re` finds one literal in linear time, but not a choice of several.
+        self._patterns = [re.compile(re.escape(text.encode().lower()) + rb"[^\r\n]*") for text in texts]
         self._first: list[Match] = []
         self._last: deque[Match] = deque(maxlen=MATCHES_AT_EACH_END)
         self._unfinished_lines: dict[Source, LogChunk] = {}
@@ -68,9 +68,9 @@ class LogSearch:
 
     def _search(self, chunk: LogChunk, end: int) -> None:
         """Takes the matches that begin before `end`."""
-        starts = [found.start() for found in self._pattern.finditer(chunk.data.lower())]
-        while starts and starts[-1] >= end:
-            starts.pop()
+        data = chunk.data.lower()
+        start_by_line = {found.end(): found.start() for pattern in self._patterns for found in pattern.finditer(data)}
+        starts = sorted(start for start in start_by_line.values() if start < end)
         self.count += len(starts)
         room = MATCHES_AT_EACH_END - len(self._first)
         self._first += (_match_at(chunk, start) for start in starts[:room])
