@@ -13,7 +13,7 @@ const UTC_TIME = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 const COLUMNS = [
   { label: "Time", kind: "time", cell: (event) => new Date(event.time).toLocaleString([], TIME_FORMAT) },
   { label: "Event", cell: (event) => h("strong", sentenceCase(event.type)) },
-  { label: "About", cell: (event) => link(event.resource) },
+  { label: "About", kind: "subject", cell: (event) => link(event.resource) },
   { label: "By", kind: "value", cell: (event) => event.actor },
   { label: "Why", kind: "note", cell: explanation },
 ];
@@ -41,8 +41,8 @@ export async function render({ query }) {
 function filterFor({ about, type, actor, before }) {
   const quoted = JSON.stringify;
   const terms = [
-    // It must match the end of a name, so that jobs/4 does not find job 41.
-    about && `resource = ${quoted(`*${about.trim()}`)}`,
+    // A name with a slash must match to its end, so that jobs/4 does not find job 41.
+    about && `resource = ${quoted(about.includes("/") ? `*${about.trim()}` : `*${about.trim()}*`)}`,
     type && `type:${quoted(type.trim().toUpperCase().replaceAll(" ", "_"))}`,
     actor && `actor = ${quoted(actor.trim())}`,
     Number(before) > 0 && `id < ${Number(before)}`,

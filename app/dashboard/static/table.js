@@ -6,7 +6,8 @@ import { h } from "./dom.js";
 //   label    its heading, which a phone shows beside a number or value instead
 //   cell     a function that returns what to show of an item
 //   kind     optionally, its classes: "number" (aligned right), "value", "words", "time", "note" (quiet and wide),
-//            "actions" (buttons, with a heading only for screen readers) or "optional" (hidden on a phone)
+//            "subject" (kept wide enough for a name), "actions" (buttons, with a heading only for screen readers)
+//            or "optional" (hidden on a phone)
 //   heading  optionally, an element to show in the label's place
 // With `keyOf`, a row keeps its element, and so its focus, when the rows around it change.
 export function table(columns, items, keyOf) {
