@@ -51,5 +51,7 @@ def test_it_offers_what_the_role_allows_and_is_accessible(server, sign_in, role,
         assert page.evaluate("document.documentElement.scrollWidth") == width, place
         findings = Axe().run(page)
         assert findings.violations_count == 0, f"{place}: {findings.generate_report()}"
+        if place == "queue":
+            expect(page.locator("[data-key=Waiting]")).to_contain_text("It is number 1 in its pool's queue.")
         if place == "queue" and role != "admin":
             expect(page.locator("[data-key=Running]")).to_contain_text("another project's job")

@@ -13,7 +13,7 @@ export const RUNNING_COLUMNS = [
 ];
 export const WAITING_COLUMNS = [
   { label: "Starts", kind: "number", cell: ({ job }) => job && expectedStart(job) },
-  { label: "Why it waits", kind: "note", cell: ({ job }) => shortNames(job?.waiting?.message ?? "") },
+  { label: "Why it waits", kind: "note", cell: whyItWaits },
 ];
 export const ENDED_COLUMNS = [
   { label: "Ended", kind: "number", cell: ({ job }) => clock(job.endTime) },
@@ -93,6 +93,12 @@ function expectedStart({ waiting }) {
   if (!start) return h("span.quiet", "unknown");
   const isGuess = waiting.estimateBasis === "HISTORY";
   return h("span", { title: clock(start) }, `in ${timeUntil(start)}`, isGuess && " (a guess)");
+}
+
+// The API gives a reason only for a job that the caller may see. Other entries have at most their turn.
+function whyItWaits({ job, position }) {
+  if (job) return shortNames(job.waiting?.message ?? "");
+  return position ? `It is number ${count(position)} in its pool's queue.` : null;
 }
 
 function result(job) {
