@@ -19,6 +19,7 @@ CONFIG = '[limits]\nretention = "forever"\n'
 _HOLDS_ON = 'echo "$KEY $CORRAL_ATTEMPT"; [ $CORRAL_ATTEMPT != 1 ] || exec sleep 600'
 _SETS_AN_ATTRIBUTE = 'curl -sXPUT -H "Authorization: Bearer $CORRAL_TASK_TOKEN" -d c $CORRAL_URL/v1/self/attributes/a/b'
 _REPORTS = 'curl -sXPUT -H "Authorization: Bearer $CORRAL_TASK_TOKEN" $CORRAL_URL/v1/self/metrics -d'
+_SHARE = {"pool": "gpus", "resources": {"deviceMemory": "20Gi"}}
 _OF_THE_MACHINE = {"url", "server.lock", "socket", "lock", "log"}
 
 
@@ -45,8 +46,7 @@ def main():
 
 def _use(api):
     """`replies` are about what has come to rest. `outputs` are what unfinished jobs will have said in the end."""
-    api.post("/v1/accounts", {"projects": {"demo": "VIEWER"}, "maxSlots": 8}, accountId="reader")
-    token = api.post("/v1/accounts/reader/tokens", {"description": "kept"})["token"]
+    token = _accounts(api)
     api.call("PATCH", "/v1/projects/demo", {"maxSlots": 64})
     paths = ["/v1/accounts", "/v1/accounts/reader/tokens", "/v1/projects", *_ended_jobs(api), *_nodes(api)]
     outputs = _unfinished_jobs(api)
@@ -60,6 +60,16 @@ def _use(api):
     reader = Api(api.http.base_url, token)
     assert reader.get("/v1/me")["projects"] == {"demo": "VIEWER"}
     return {"hosts": HOSTS, "token": token, "outputs": outputs, "replies": {path: api.get(path) for path in paths}}
+
+
+def _accounts(api):
+    """Returns the token of one that may read the jobs."""
+    settings = {"maxSlots": 8, "maxDisk": "1Gi", "email": "reader@example.org", "notify": {"on": ["FAIL"]}}
+    api.post("/v1/accounts", {"projects": {"demo": "VIEWER"}, **settings}, accountId="reader")
+    api.post("/v1/accounts", {}, accountId="deleted")
+    api.call("DELETE", "/v1/accounts/deleted")
+    api.post("/v1/me:signIn", {"code": api.post("/v1/me:createSignInLink")["url"].rpartition("/")[2]})
+    return api.post("/v1/accounts/reader/tokens", {"description": "kept"})["token"]
 
 
 def _ended_jobs(api):
@@ -76,6 +86,8 @@ def _ended_jobs(api):
             "echo $CORRAL_ARRAY_INPUT; exit $CORRAL_ARRAY_INDEX", array={"inputs": ["a", "b"], "minSuccesses": 1}
         ),
         api.submit("echo $RANK", plugin={"type": "pytorch", "custom": {"workers": 1}}),
+        api.submit("exit $CORRAL_ARRAY_INDEX", array={"size": 2, "minSuccessRatio": 0.5, "failFast": True}),
+        api.submit("echo shared", **_SHARE),
         api.act(api.submit("sleep 600"), "cancel"),
         api.post(api.jobs, {"command": ["/no/such/program"]}, requestId="once"),
     ]
@@ -104,6 +116,7 @@ def _unfinished_jobs(api):
     running = api.submit(_HOLDS_ON, secrets={"KEY": "sealed"})
     api.until_logged(running, "sealed 1")
     eventually(lambda: api.tasks(running)[0]["state"] == "RUNNING")
+    api.until(api.submit("sleep 600", **_SHARE), "RUNNING")
     after = [{"job": running["id"]}]
     (source,) = api.get(api.jobs, filter="labels.team = vision")["jobs"]
     upload = source["upload"]
@@ -116,6 +129,7 @@ def _unfinished_jobs(api):
         running["name"]: "sealed 2\n",
         api.submit("cat note", upload=upload, after=after)["name"]: "uploaded\n",
         api.submit("echo $CORRAL_ARRAY_INPUT", array={"inputs": ["c"]}, after=after)["name"]: "[0] c\n",
+        api.submit("echo $SLURM_NNODES", plugin={"type": "slurm"}, after=after)["name"]: "1\n",
     }
 
 
