@@ -120,6 +120,7 @@ def test_every_route_with_every_role(make_server, new_database_url):
         "updateJobQueue": {"updates": [{"jobId": job["id"], "weight": 2}]},
         "setProgress": 1,
         "signLink": {"path": "model"},
+        "searchJobLogs": {"texts": ["error"]},
         "createJob": {},
         "createReservation": {"slots": 1, "endTime": "2001-01-01T00:00:00Z", "accounts": ["admin"]},
         **dict.fromkeys(("waitJob", "waitOperation"), {"timeout": "0s"}),  # noqa: RUF024

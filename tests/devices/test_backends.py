@@ -122,6 +122,8 @@ def test_doctor_explains_a_machine_with_no_accelerator(device_server):
     server = device_server().start()
     why = ["nvidia: nothing found: the driver's library", "tpu: nothing found: the PCI bus has no TPU", "cpu: found"]
     assert "CPU cores are the slots" in server.output
-    assert all(line in server.cli("doctor").stdout for line in ["As the server sees it", *why])
+    report = server.cli("doctor").stdout
+    assert all(line in report for line in ["As the server sees it", *why])
     server.stop()
-    assert all(line in server.cli("doctor").stdout for line in ["As this machine looks from here", *why])
+    report = server.cli("doctor").stdout
+    assert all(line in report for line in ["As this machine looks from here", *why])
