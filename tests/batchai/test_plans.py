@@ -37,6 +37,17 @@ def test_pytorch_spreads_its_processes_over_whole_hosts(api, tmp_path):
     assert api.wait(submit(api, "pyTorch", failing), "FAILED")["exitCode"] == 6
 
 
+def test_a_job_that_is_cancelled_as_it_starts_does_not_use_its_grace_period(api):
+    properties = {"nodeCount": 1, "stdOutErrPathPrefix": "logs", "customToolkitSettings": {"commandLine": "sleep 600"}}
+    body = {"plugin": {"type": "batchai", "custom": {"properties": properties}}, "gracePeriod": "5m"}
+    # The requests in between move the cancel across the first milliseconds of the node's script.
+    for requests in [*range(8)] * 3:
+        job = api.post(api.jobs, body)
+        for _ in range(requests):
+            api.tasks(job)
+        api.wait(api.act(job, "cancel"), "CANCELLED")
+
+
 def test_parameter_servers_outlast_every_worker_and_then_end(api, tmp_path):
     text = """echo $1 $AZ_BATCHAI_WORKER_HOSTS $AZ_BATCHAI_PS_HOSTS "$(echo "$TF_CONFIG" | tr -d ' ')"
         cd $AZ_BATCHAI_SHARED_JOB_TEMP

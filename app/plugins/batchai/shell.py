@@ -29,22 +29,31 @@ shell=$(command -v bash || echo /bin/sh)
 # A shell prints "Terminated" for each command that a signal ends. That is not the job's output, so this shell's own
 # standard error is discarded, and the real one is kept as descriptor 8.
 exec 8>&2 2>/dev/null
+trap "" $signals
 
 # copy out|err SUFFIX NUMBER: copies a process's stream from its pipe to its log file and to the task's output.
 copy() {
-    trap "" $signals
     exec tee -a "$AZ_BATCHAI_STDOUTERR_DIR/std$1$2.txt" <"$here/$3.$1" 2>&8
+}
+
+# A stop signal that came before the command started was ignored, so only the stop file tells of it.
+unless_stopped() {
+    [ -e "$CORRAL_STOP_FILE" ] && exit 143
+    exec "$@"
 }
 
 # logged SUFFIX NUMBER COMMAND...: runs the command with both its streams copied, and returns its exit code.
 logged() {
-    trap : $signals
     suffix=$1 number=$2
     shift 2
     (mkfifo "$here/$number.out" "$here/$number.err" 2>&8)
     copy out "$suffix" "$number" & first=$!
     copy err "$suffix" "$number" >&8 & second=$!
-    ("$@" >"$here/$number.out" 2>"$here/$number.err" 8>&-)
+    {
+        # The command would inherit an ignored signal, but does not inherit a trap.
+        trap : $signals
+        (unless_stopped "$@" >&6 2>&7 6>&- 7>&- 8>&-)
+    } 6>"$here/$number.out" 7>"$here/$number.err"
     code=$?
     # Wait a second at most for the copying to end, since a program that was left running may keep the pipes open.
     tries=100
@@ -68,9 +77,12 @@ process() {
     case $kind in
     mpiexec* | mpi-worker | with-mpi | for-mpi)
         if ! find_python; then
-            [ "$kind" = for-mpi ] && exec sleep 2147483647
             problem="corral: cannot start: MPI needs a python3 of 3.8 or newer on the job's PATH"
-            [ "$kind" = with-mpi ] || set -- sh -c 'echo "$0" >&2; exit 1' "$problem"
+            case $kind in
+            with-mpi) ;;
+            for-mpi) set -- sleep 2147483647 ;;
+            *) set -- sh -c 'echo "$0" >&2; exit 1' "$problem" ;;
+            esac
         elif [ "$kind" = mpi-worker ] || [ "$kind" = for-mpi ]; then
             set -- sh -c 'echo $$ >"$0"; exec "$@"' "$here/worker.pid" "$python" -I -u "$here/runner" mpi worker
         else
