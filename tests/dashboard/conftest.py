@@ -51,9 +51,9 @@ def role():
 
 @pytest.fixture
 def person(server, role):
-    """A client for whoever is at the page."""
+    """A client for whoever is at the page. The name is fixed, since a search also looks in accounts' names."""
     server.api.project = "default"
-    return server.api if role == "admin" else server.api.new_account(role, role.upper())
+    return server.api if role == "admin" else server.api.new_account(role, role.upper(), random_suffix=False)
 
 
 @pytest.fixture

@@ -41,9 +41,11 @@ class Api:
         )
         self.project = project
 
-    def new_account(self, name, role="MEMBER", project=None, **fields):
+    def new_account(self, name, role="MEMBER", project=None, random_suffix=True, **fields):
         """A client for a new account, which has that role in this client's project unless another is named."""
-        name, project = f"{name}-{uuid.uuid4().hex[:6]}", project or self.project
+        if random_suffix:
+            name = f"{name}-{uuid.uuid4().hex[:6]}"
+        project = project or self.project
         self.post("/v1/accounts", {"osUser": "nobody", "projects": {project: role}, **fields}, accountId=name)
         token = self.post(f"/v1/accounts/{name}/tokens")
         client = Api(self.http.base_url, token["token"], project)
