@@ -15,6 +15,7 @@ NEED_MORE = {
     "resetDevice": "a real GPU",
     "deleteDisk": "a node's disk",
     "openJob": "a notebook",
+    "prepareSsh": "sshd on the host",
     "performMaintenanceAlpha": "a host that is to be drained",
     "performQueuedMaintenanceAlpha": "a host that is to be drained",
 }
