@@ -138,6 +138,18 @@ def test_the_script_is_warned_of_the_time_limit_and_then_times_out(server, sh, t
     ]
 
 
+def test_a_timed_out_job_has_the_scripts_exit_code_though_another_node_ends_first(server, sh, tmp_path, gate):
+    api = server.api
+    write_script(tmp_path / "job.sh", f"trap '{gate.wait}; exit 7' TERM", "echo ready", "while :; do sleep 1; done")
+    job = job_of(server, sh("sbatch -N2 -t 10 -o out job.sh"))
+    eventually(lambda: "ready" in lines_of(tmp_path / "out"))
+    api.call("PATCH", f"/v1/{job['name']}", {"timeLimit": "0.1s"})
+    eventually(lambda: "exitCode" in api.tasks(job)[1])
+    gate.open()
+    ended = api.wait(job, "FAILED")
+    assert (ended["error"]["reason"], ended["exitCode"]) == ("TIME_LIMIT", 7)
+
+
 @local
 def test_a_trainer_saves_while_its_data_loaders_live_on(server, sh, tmp_path):
     (tmp_path / "train.py").write_text(

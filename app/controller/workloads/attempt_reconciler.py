@@ -90,6 +90,9 @@ def note_outcome(cycle: Cycle, task: Task) -> None:
         if job.spec.roles and _is_left_to_the_verdict(cycle, job, task):
             return
         _blame(cycle, task)
+    if task.fault is Fault.TIME_LIMIT and not _is_deciding(job, task):
+        # Each host enforces the limit by itself, so a helper may report it first. Its exit code is not the program's.
+        return
     gives_exit_code = is_first_failure or (run.end_reason in _ENDED_BY_CORRAL and _is_deciding(job, task))
     if gives_exit_code and run.exit_code is None and task.exit_code is not None:
         runs.update(cycle.transaction, run, exit_code=task.exit_code)
