@@ -1,5 +1,6 @@
 """Memory limits, idleness, history and metrics."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -60,13 +61,13 @@ def test_only_a_recent_kill_by_the_kernel_counts(monkeypatch):
     assert seen == [False, True, False, False]
 
 
-def test_idle_work_is_flagged_and_left_alone(make_server, gate):
+def test_idle_work_is_flagged_and_left_alone(make_server, tmp_path):
     server = make_server("h100-4", config=QUICKLY).start()
     api = server.api
     busy = api.submit(BUSY)
-    waking = api.submit(
-        python(f"import os, time\nwhile not os.path.exists('{gate.path}'): time.sleep(0.2)\nwhile 1: 0")
-    )
+    # It blocks on a pipe, since polling for a file would now and then count as use.
+    os.mkfifo(pipe := tmp_path / "pipe")
+    waking = api.submit(f"read line < {pipe}; {BUSY}")
     node = api.create_node("dev", "h100-1")
     assert eventually(lambda: api.job(waking).get("idle")).keys() == {"since"}
     eventually(lambda: "idle since" in api.node(node).get("healthDescription", ""))
@@ -74,7 +75,7 @@ def test_idle_work_is_flagged_and_left_alone(make_server, gate):
     assert ["idleSince" in device for device in api.devices().values()] == [False, True, True, False]
     assert "idle for" in server.cli("queue").stdout
     assert [event["reason"] for event in api.events(node) if event["type"] == "NODE_IDLE"] == ["FLAGGED"]
-    gate.open()
+    pipe.write_text("wake up\n")
     api.submit(BUSY, node=node["name"])
     eventually(lambda: "idle" not in api.job(waking) and "healthDescription" not in api.node(node))
 
