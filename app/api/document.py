@@ -10,7 +10,10 @@ INTRODUCTION = """\
 Send `Authorization: Bearer TOKEN` with each request. `corral account token` makes a token.
 
 The examples build on each other. Those that submit or create make job 1, the node `dev` and the account `ann`, \
-which the others name. An id of `latest` stands for one that an earlier reply gave: `/docs` fills it in."""
+which the others name. An id of `latest` stands for one that an earlier reply gave: `/docs` fills it in.
+
+A few need something of your own: an archive to upload, a signed link or its code, a node's disk, a notebook job, \
+sshd on the host, or a real GPU to reset."""
 
 _PUBLIC_TAGS = ("Health", "Downloads")
 _BOUND_NAMES = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}

@@ -16,11 +16,7 @@ NEED_MORE = {
     "deleteDisk": "a node's disk",
     "openJob": "a notebook",
     "prepareSsh": "sshd on the host",
-    "performMaintenanceAlpha": "a host that is to be drained",
-    "performQueuedMaintenanceAlpha": "a host that is to be drained",
 }
-# These would answer when the example's job ends, a minute later.
-WAIT = {"waitJob", "streamJobLogs"}
 # The examples that must come first, by a part of the path of those that need them.
 CREATORS = {
     "/default/jobs/1": "submitJob",
@@ -38,6 +34,11 @@ CREATORS = {
 FIRST = {
     "retryJob": "cancelJob",
     "deleteJob": "cancelJob",
+    # These two answer when the job ends, which would otherwise take a minute.
+    "waitJob": "cancelJob",
+    "streamJobLogs": "cancelJob",
+    "performMaintenanceAlpha": "drainHost",
+    "performQueuedMaintenanceAlpha": "drainHost",
     "startNode": "stopNode",
     "startNodeAlpha": "stopNode",
     "getAttribute": "setAttribute",
@@ -63,7 +64,7 @@ class Reader:
 
     def __init__(self, server):
         self.server = server
-        self.names = {"box-1": "sim-v4-8-3", "GPU-0": "sim-v4-8-3-tpu0"}
+        self.names = {"box-1": "sim-v4-8-0", "GPU-0": "sim-v4-8-0-tpu0"}
         self.task = None
 
     def send(self, name):
@@ -103,7 +104,7 @@ def test_every_example_works(make_server):
     api = server.api
     refused = {}
     for name, (method, path, _, _) in EXAMPLES.items():
-        if name in NEED_MORE or name in WAIT:
+        if name in NEED_MORE:
             continue
         reader = Reader(server)
         earlier = [creator for part, creator in CREATORS.items() if part in path]
@@ -123,6 +124,6 @@ def test_every_example_works(make_server):
 def make_fresh(api):
     api.post("/v1/pools/local/simulation:reset")
     api.post("/v1/pools/local:resume")
-    api.post("/v1/hosts/sim-v4-8-3:resume")
+    api.post("/v1/hosts/sim-v4-8-0:resume")
     for name in ("reservations/deadline", "accounts/ann"):
         api.send("DELETE", f"/v1/{name}")
